@@ -1,0 +1,75 @@
+"""Every error reelpack raises. Each also derives from the built-in that callers would catch."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+
+class Error(Exception):
+    """The base of all reelpack errors."""
+
+    def __str__(self) -> str:
+        # KeyError would quote the message.
+        return str(self.args[0]) if self.args else ""
+
+
+class InputError(Error, ValueError):
+    """An argument, a value or a source file cannot be used."""
+
+
+class UnknownKeyError(Error, KeyError):
+    """No sample, field or meta column has this name."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """A sample, frame or clip number lies past the end."""
+
+
+class DamagedError(Error, ValueError):
+    """Stored bytes are not the ones that were written."""
+
+
+class VersionError(Error, ValueError):
+    """The dataset needs a newer reelpack."""
+
+
+class StorageError(Error, OSError):
+    """The disk or the server failed."""
+
+
+class NotFoundError(StorageError, FileNotFoundError):
+    """A dataset or a file is not there."""
+
+
+class ExistsError(StorageError, FileExistsError):
+    """Writing would overwrite something."""
+
+
+class DeniedError(StorageError, PermissionError):
+    """The disk or the server refused access."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs an optional package."""
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Put `subject` before the message of any reelpack error raised inside."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"this needs {module}, which comes with the extra reelpack[{extra}]: "
+            f'run pip install ".[{extra}]" in a clone of reelpack'
+        ) from error

@@ -1,0 +1,141 @@
+"""Files on a local or network disk."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from reelpack.errors import DeniedError, Error, NotFoundError, StorageError
+from reelpack.storage.base import Location, Stat
+
+# Linux returns at most 2 GiB from one read.
+_LARGEST_READ = 1 << 30
+
+
+def _stat(result: os.stat_result) -> Stat:
+    return Stat(result.st_size, result.st_mtime, stat.S_ISDIR(result.st_mode))
+
+
+def _sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class LocalPath(Location):
+    remote = False
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def _failure(self, error: OSError) -> StorageError:
+        kinds = {errno.ENOENT: NotFoundError, errno.ENOTDIR: NotFoundError, errno.EACCES: DeniedError}
+        advice = "; free some space and run it again" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        failure = kinds.get(error.errno or 0, StorageError)(f"{self}: {error.strerror or error}{advice}")
+        failure.errno = error.errno
+        return failure
+
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            raise
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def stat(self) -> Stat | None:
+        with contextlib.suppress(NotFoundError), self._failing():
+            return _stat(os.stat(self.path))
+        return None
+
+    def children(self) -> dict[str, Stat]:
+        found = {}
+        with contextlib.suppress(NotFoundError), self._failing(), os.scandir(self.path) as entries:
+            for entry in entries:
+                try:
+                    found[entry.name] = _stat(entry.stat())
+                except OSError:  # A dead link is listed, so that whoever reads it reports it.
+                    found[entry.name] = Stat(0, 0.0)
+        return found
+
+    def walk(self) -> Iterator[tuple[str, Stat]]:
+        return self._walk("", frozenset())
+
+    def _walk(self, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, Stat]]:
+        real = os.path.realpath(self.path)
+        if real in above:  # a link back to a folder that holds it
+            return
+        for name, found in self.children().items():
+            if name.startswith("."):
+                continue
+            if found.is_folder:
+                yield from (self / name)._walk(f"{prefix}{name}/", above | {real})
+            else:
+                yield prefix + name, found
+
+    def open(self) -> BinaryIO:
+        with self._failing():
+            return open(self.path, "rb")
+
+    def read_bytes(self) -> bytes:
+        with self._failing(), self.open() as file:
+            return file.read()
+
+    def read_range(self, offset: int, size: int) -> bytes:
+        # Opening costs microseconds, and leaves no descriptors to cache, run out of or share over a fork.
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                if size <= _LARGEST_READ:
+                    return os.pread(descriptor, size, offset)
+                stop = min(offset + size, os.fstat(descriptor).st_size)
+                starts = range(offset, stop, _LARGEST_READ)
+                return b"".join(os.pread(descriptor, min(_LARGEST_READ, stop - at), at) for at in starts)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._failure(error) from error
+
+    @contextlib.contextmanager
+    def create(self) -> Iterator[BinaryIO]:
+        folder = self.parent.path
+        partial = self.parent / f".{self.name}.partial"
+        try:
+            with self._failing():
+                os.makedirs(folder, exist_ok=True)
+                with open(partial, "wb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                os.replace(partial, self.path)
+                _sync_folder(folder)
+        except BaseException:
+            with contextlib.suppress(StorageError):
+                partial.delete()
+            raise
+
+    def delete(self) -> None:
+        with contextlib.suppress(NotFoundError), self._failing():
+            os.unlink(self.path)
+
+    def read_versioned(self, most: int) -> tuple[bytes, str]:
+        with self._failing(), self.open() as file:
+            data = file.read(min(most, os.fstat(file.fileno()).st_size))
+        return data, hashlib.sha256(data).hexdigest()
+
+    def swap(self, data: bytes, token: str | None) -> bool:
+        from filelock import FileLock  # It loads asyncio, which readers need not pay for.
+
+        with self._failing():
+            os.makedirs(self.parent, exist_ok=True)
+            with FileLock(self.parent / f".{self.name}.lock"):
+                current = hashlib.sha256(self.read_bytes()).hexdigest() if self.stat() else None
+                if current == token:
+                    self.write_bytes(data)
+                return current == token
