@@ -1,0 +1,1 @@
+"""Pictures and arrays to bytes and back. Nothing here knows of datasets."""

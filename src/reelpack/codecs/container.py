@@ -1,0 +1,196 @@
+"""The sequential decode of a video file: what defines its frames, their order and their times."""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
+from typing import BinaryIO, Self
+
+import av
+from av.stream import Disposition
+
+from reelpack import clocks, limits
+from reelpack.codecs.truncation import missing_bytes
+from reelpack.errors import InputError
+from reelpack.geometry import check_frame_size
+from reelpack.options import listing
+
+# FFmpeg would draw these text files as pictures.
+_TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
+# No codec shows a picture further than this from its place in the file.
+_REORDERING = 17
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+
+Timed = tuple[av.VideoFrame, int]
+
+
+class _Unnamed:
+    """Hides a file's name from FFmpeg, which would trust a suffix or read `%d` as a pattern."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.tell, self._seek = file.read, file.tell, file.seek
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._seek(offset, whence)
+        except (OSError, ValueError, OverflowError):  # FFmpeg probes before the start of short files
+            return -1
+
+
+def open_container(file: BinaryIO) -> av.container.InputContainer:
+    """Open a video in a seekable file. A playlist in it cannot make FFmpeg open any other file or address."""
+    file.seek(0)
+    if not file.read(1):
+        raise InputError("the file is empty")
+    file.seek(0)
+    try:
+        container = av.open(
+            _Unnamed(file),
+            "r",
+            metadata_errors="ignore",
+            container_options={"protocol_whitelist": "none"},
+            options={"max_pixels": str(limits.FRAME_PIXELS)},
+        )
+    except av.FFmpegError as error:
+        file.seek(4)
+        if file.read(4) == b"ftyp":
+            raise InputError("the MP4 has no readable index (moov): it was cut short or never finished") from error
+        raise InputError(f"not a video that FFmpeg can read ({error.strerror})") from error
+    assert isinstance(container, av.container.InputContainer)
+    return container
+
+
+def choose_stream(container: av.container.InputContainer, number: int | None = None) -> av.VideoStream:
+    """The video stream with this number in the file, or else the one FFmpeg ranks best. Never cover art."""
+    streams = {s.index: s for s in container.streams.video if not s.disposition & Disposition.attached_pic}
+    if not streams or container.format.name in _TEXT_FORMATS:
+        raise InputError("the file has no video stream")
+    if number is None:
+        best = container.streams.best("video")
+        number = best.index if best is not None and best.index in streams else min(streams)
+    if number not in streams:
+        raise InputError(f"stream={number} is not a video stream; those are {listing(streams)}")
+    if streams[number].codec_context is None:
+        raise InputError("FFmpeg has no decoder for this video's codec")
+    return streams[number]
+
+
+def _never_back(stamped: Iterable[tuple[av.VideoFrame, int | None]], period: int) -> Iterator[Timed]:
+    """Times from 0. One that is missing or goes back is filled in from the nominal rate."""
+    last, shift = -period, None
+    for frame, stamp in stamped:
+        if stamp is None:
+            last += period
+        elif shift is None or stamp + shift < last:
+            last += period
+            shift = last - stamp
+        else:
+            last = stamp + shift
+        yield frame, last
+
+
+class VideoFile:
+    """One video stream of an open file. Leaving the block closes FFmpeg's side, not the file."""
+
+    def __init__(self, file: BinaryIO, stream: int | None = None) -> None:
+        self._file = file
+        self.container = open_container(file)
+        try:
+            self.stream = choose_stream(self.container, stream)
+        except InputError:
+            self.container.close()
+            raise
+        self.stream.codec_context.thread_count = 1
+        self.stream.codec_context.options["max_pixels"] = str(limits.FRAME_PIXELS)
+        self.pixel_aspect = float(self.stream.sample_aspect_ratio or 1)
+        self.is_hdr = self.stream.codec_context.color_trc in _HDR_TRANSFERS
+        self._stamps_reordered = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.container.close()
+
+    def frames(self, on_packet: Callable[[av.Packet], None] | None = None) -> Iterator[Timed]:
+        """Every picture, as coded, with its nanoseconds. Its `pts` is the number of the packet that held it.
+
+        A damaged or cut file raises, at the latest after its last sound frame.
+        """
+        rate = self.stream.guessed_rate or self.stream.average_rate or clocks.DEFAULT_FPS
+        return _never_back(self._in_display_order(self._decode(on_packet)), round(clocks.SECOND / rate))
+
+    def _in_display_order(
+        self, stamped: Iterable[tuple[av.VideoFrame, int | None]]
+    ) -> Iterator[tuple[av.VideoFrame, int | None]]:
+        """Where a container has only decode times, as AVI does, hand them to the frames in sorted order."""
+        frames: deque[av.VideoFrame] = deque()
+        stamps: list[int] = []
+        for frame, stamp in stamped:
+            sorting = stamp is not None and self.stream.codec_context.has_b_frames and not self._stamps_reordered
+            while len(frames) > (_REORDERING if sorting else 0):
+                yield frames.popleft(), heapq.heappop(stamps)
+            if sorting and stamp is not None:
+                frames.append(frame)
+                heapq.heappush(stamps, stamp)
+            else:
+                yield frame, stamp
+        yield from zip(frames, sorted(stamps), strict=True)
+
+    def _packets(self) -> Iterator[tuple[av.Packet, int | None]]:
+        unit = (self.stream.time_base or Fraction(0)) * clocks.SECOND
+        only_decode_times = self.container.format.name == "avi"
+        previous = None
+        for packet in self.container.demux(self.stream):
+            if not packet.size:
+                continue
+            ticks = packet.dts if only_decode_times or packet.pts is None else packet.pts
+            if ticks is not None:
+                self._stamps_reordered |= previous is not None and ticks < previous
+                previous = ticks
+            yield packet, None if ticks is None else ticks * unit.numerator // unit.denominator
+
+    def _decode(self, on_packet: Callable[[av.Packet], None] | None) -> Iterator[tuple[av.VideoFrame, int | None]]:
+        decoder = self.stream.codec_context
+        stamps: list[int | None] = []
+        sound, started, fault = 0, False, None
+        # Joined transport streams flag sound packets at each seam, so there the decoder alone judges.
+        trust_flags = self.container.format.name not in ("mpegts", "mpeg")
+
+        def pictures() -> Iterator[av.VideoFrame]:
+            nonlocal started, fault
+            try:
+                for packet, stamp in self._packets():
+                    if packet.is_corrupt and trust_flags:
+                        fault = "a packet is incomplete"
+                        break
+                    if on_packet is not None:
+                        on_packet(packet)
+                    packet.pts = packet.dts = len(stamps)
+                    stamps.append(stamp)
+                    started |= packet.is_keyframe
+                    try:
+                        yield from decoder.decode(packet)
+                    except av.InvalidDataError:
+                        if started or sound:  # A capture may begin between keyframes.
+                            raise
+            except av.FFmpegError as error:
+                fault = error.strerror
+            yield from decoder.decode(None)
+
+        try:
+            for frame in pictures():
+                if frame.is_corrupt:
+                    fault = "a picture did not decode whole"
+                    break
+                check_frame_size(frame.height, frame.width)
+                sound += 1
+                yield frame, None if frame.pts is None else stamps[frame.pts]
+        except av.FFmpegError as error:
+            fault = fault or error.strerror
+        if missing := missing_bytes(self._file, self.stream):
+            raise InputError(f"cut short by {missing} bytes; {sound} frames were sound. Copy or download it again")
+        if fault:
+            raise InputError(f"damaged ({fault}); {sound} frames were sound. Replace or re-encode it")
+        if not sound:
+            raise InputError("no frame of its video stream can be decoded")

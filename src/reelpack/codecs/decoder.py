@@ -1,0 +1,81 @@
+"""Chosen frames from packets, with no container and no seeking."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import av
+import numpy as np
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
+
+from reelpack.codecs.packets import PacketTable, SideData
+from reelpack.codecs.pool import Pool
+from reelpack.codecs.render import Renderer
+from reelpack.codecs.zstd import Bytes
+from reelpack.errors import DamagedError
+from reelpack.geometry import Window
+
+Fetch = Callable[[list[int]], Sequence[Bytes]]
+
+_DECODERS: Pool[av.VideoCodecContext] = Pool()
+
+
+def _attach(packet: av.Packet, side_data: Iterable[SideData]) -> None:
+    for _, kind, data in side_data:
+        attachment = PacketSideData(packet_sidedata_type_from_literal(kind), len(data))  # type: ignore[arg-type,call-arg]
+        attachment.update(data)
+        packet.set_sidedata(attachment)
+
+
+def decode_run(table: PacketTable, packets: Iterable[tuple[int, Bytes]]) -> Iterator[av.VideoFrame]:
+    """The pictures of one run of numbered packets. A picture's `pts` is its packet's number."""
+    # Other people's streams can change a decoder for good, with parameter sets or version notes between pictures.
+    decoder = (table.closed and _DECODERS.take(table.parameters)) or table.parameters.new_decoder()
+    sent = -1
+    for number, data in packets:
+        packet = av.Packet(len(data))  # allocated with the zeros after it that FFmpeg reads into
+        packet.update(data)  # type: ignore[arg-type]
+        packet.pts = number
+        if table.side_data:
+            _attach(packet, (item for item in table.side_data if sent < item.packet <= number))
+            sent = number
+        try:
+            frames = decoder.decode(packet)
+        except av.InvalidDataError:  # Pictures that lead an open keyframe lack their references.
+            continue
+        yield from frames
+    with contextlib.suppress(av.InvalidDataError):
+        yield from decoder.decode(None)
+    if table.closed:  # Only a drained decoder goes back: any other would give its frames to the next clip.
+        decoder.flush_buffers()
+        _DECODERS.give(table.parameters, decoder, table.coded[0] * table.coded[1])
+
+
+def decode_frames(table: PacketTable, frames: np.ndarray, fetch: Fetch) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Each of `frames` (sorted, distinct) once, with its number. `fetch` gives packets' bytes by number."""
+    missing = dict(zip(table.packet[frames].tolist(), frames.tolist(), strict=True))
+    # A decoder that guesses the display order may drop a picture when its neighbours are left out.
+    for skip in (True, False):
+        runs = table.plan(frames, skip=skip)
+        data = iter(fetch([number for run in runs for number in run]))
+        for run in runs:
+            for picture in decode_run(table, zip(run, data, strict=False)):
+                if picture.pts in missing:
+                    yield missing.pop(picture.pts), picture
+        if not missing:
+            return
+        frames = np.array(sorted(missing.values()))
+    raise DamagedError(f"frame {frames[0]} did not come out of the decoder")
+
+
+def read_frames(table: PacketTable, frames: np.ndarray, fetch: Fetch, window: Window, out: np.ndarray) -> None:
+    """Fill `out`, uint8 [T, H, W, 3], with `frames` (any order, repeats allowed) seen through `window`."""
+    slots: dict[int, list[int]] = {}
+    for slot, frame in enumerate(frames.tolist()):
+        slots.setdefault(frame, []).append(slot)
+    if not slots:
+        return
+    with Renderer(table.coded, table.orientation, window) as render:
+        for frame, picture in decode_frames(table, np.array(sorted(slots)), fetch):
+            pixels = render(picture, table.colour(frame))
+            for slot in slots[frame]:
+                out[slot] = pixels

@@ -1,0 +1,133 @@
+"""Frames to an MP4 in memory, laid out so that few frames need decoding to reach any one."""
+
+import io
+from array import array
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain
+from typing import cast
+
+import av
+from av.video.frame import PictureType
+
+from reelpack import clocks
+from reelpack.codecs.container import Timed
+from reelpack.codecs.filters import BT601, FULL, Colour
+from reelpack.codecs.frames import Converter
+from reelpack.errors import InputError
+from reelpack.geometry import Grid
+
+# The encoder is always told this rate. Quality per frame then does not depend on the source's rate, and videos of
+# one size share their parameter sets, and so a decoder. The real times go in when muxing.
+_ENCODER_STEP = Fraction(1, 30)
+_TICKS = 90_000
+_LONGEST_STEP = 3600 * _TICKS  # MP4 holds a step in 31 bits
+# x264's output depends on its thread count, so the count must not depend on the machine.
+_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Encoding:
+    codec: str
+    pixel_format: str
+    options: Mapping[str, str]
+    colour: Colour | None = None
+
+
+def _x264(group: int, *parameters: str) -> str:
+    return ":".join([f"keyint={group}:min-keyint={group}:scenecut=0:stitchable=1", *parameters])
+
+
+def fast(crf: float | None = None) -> Encoding:
+    """A keyframe, two anchors, and B-frames that nothing refers to: any frame takes at most four decodes."""
+    layout = _x264(17, "bframes=7:b-pyramid=none:b-adapt=0")
+    options = {
+        "preset": "veryfast",
+        "tune": "fastdecode",
+        "crf": str(22 if crf is None else crf),
+        "x264-params": layout,
+    }
+    return Encoding("libx264", "yuv420p", options)
+
+
+def compact(crf: float | None = None) -> Encoding:
+    layout = _x264(49, "bframes=7:b-pyramid=normal:b-adapt=0:psy=0")
+    return Encoding(
+        "libx264", "yuv420p", {"preset": "slow", "crf": str(25 if crf is None else crf), "x264-params": layout}
+    )
+
+
+def lossless() -> Encoding:
+    return Encoding(
+        "libx264rgb", "rgb24", {"preset": "veryfast", "tune": "fastdecode", "qp": "0", "x264-params": _x264(8)}
+    )
+
+
+def jpeg(quality: int | None = None) -> Encoding:
+    """`quality` is libjpeg's 1 to 100, mapped to the FFmpeg quantiser that gives about the same bytes."""
+    quality = quality or 85
+    percent = 5000 / quality if quality < 50 else 200 - 2 * quality
+    quantiser = str(min(31, max(1, round(percent / 9))))
+    return Encoding("mjpeg", "yuv420p", {"qmin": quantiser, "qmax": quantiser}, Colour(BT601, FULL))
+
+
+@dataclass(frozen=True)
+class Mp4:
+    data: bytes
+    colour: Colour
+
+
+def _add_stream(
+    container: av.container.OutputContainer, encoding: Encoding, frame: av.VideoFrame, colour: Colour, aspect: float
+) -> av.VideoStream:
+    stream = cast(av.VideoStream, container.add_stream(encoding.codec, 1 / _ENCODER_STEP, dict(encoding.options)))
+    stream.time_base = Fraction(1, _TICKS)
+    context = stream.codec_context
+    context.time_base = _ENCODER_STEP
+    context.width, context.height, context.pix_fmt = frame.width, frame.height, encoding.pixel_format
+    context.colorspace, context.color_range = colour
+    context.sample_aspect_ratio = Fraction(aspect).limit_denominator(1000)
+    context.thread_type = "FRAME"
+    context.thread_count = 1 if encoding.codec == "mjpeg" else _THREADS
+    return stream
+
+
+def encode_mp4(frames: Iterable[Timed], grid: Grid, encoding: Encoding) -> Mp4:
+    """Encode frames, upright and scaled to `grid`. An odd side of 4:2:0 gains a pixel. Only the output is held."""
+    timed = iter(frames)
+    first = next(timed)
+    convert = Converter(first[0], grid, encoding.pixel_format, encoding.colour)
+    buffer = io.BytesIO()
+    ticks = array("q")
+    previous, step, origin = 0, int(_ENCODER_STEP * _TICKS), first[1]
+
+    def mux(packets: list[av.Packet]) -> None:
+        for packet in packets:
+            assert packet.pts is not None and packet.dts is not None
+            shown, decoded = packet.pts, packet.dts
+            packet.time_base = Fraction(1, _TICKS)
+            packet.pts, packet.dts = ticks[shown], ticks[decoded] if decoded >= 0 else decoded * max(1, ticks[1])
+            packet.duration = ticks[shown + 1] - ticks[shown] if shown + 1 < len(ticks) else step
+            container.mux(packet)
+
+    try:
+        with av.open(buffer, "w", "mp4", container_options={"movie_timescale": str(_TICKS)}) as container:
+            stream = None
+            for source, time in chain([first], timed):
+                frame = convert(source)
+                stream = stream or _add_stream(container, encoding, frame, convert.colour, grid.aspect)
+                # The muxer refuses a repeated time.
+                tick = round((time - origin) * _TICKS / clocks.SECOND)
+                if ticks:
+                    step = min(max(tick - previous, 1), _LONGEST_STEP)
+                    previous = max(tick, previous + 1)
+                ticks.append(ticks[-1] + step if ticks else 0)
+                frame.pts, frame.time_base = len(ticks) - 1, _ENCODER_STEP
+                frame.pict_type = PictureType.NONE  # or the source's keyframes would override our layout
+                mux(stream.encode(frame))
+            assert stream is not None
+            mux(stream.encode(None))
+    except av.FFmpegError as error:
+        raise InputError(f"FFmpeg cannot encode these {grid.width}x{grid.height} frames ({error})") from error
+    return Mp4(buffer.getvalue(), convert.colour)

@@ -1,0 +1,126 @@
+"""Any video a user may hand over, as a stream of upright frames in the form an encoder wants."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import av
+import numpy as np
+from PIL import Image
+
+from reelpack.codecs import inputs
+from reelpack.codecs.container import VideoFile
+from reelpack.codecs.filters import BT601, FULL, LIMITED, RGB, UNSPECIFIED, Chain, Colour, Layout, Orientation, Step
+from reelpack.codecs.images import IMAGE_SUFFIXES, array_to_rgb, decode_rgb, image_to_rgb
+from reelpack.errors import InputError, naming
+from reelpack.geometry import Grid
+from reelpack.storage import locate
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Pictures as they come, each with its nanoseconds if the source has times."""
+
+    pictures: Iterator[tuple[av.VideoFrame, int | None]]
+    pixel_aspect: float = 1.0
+    is_hdr: bool = False
+
+
+def is_video_file(value: Any) -> bool:
+    """Whether `value` is one file for FFmpeg, and not a folder, a still image or a sequence."""
+    if inputs.is_path(value):
+        location = locate(value)
+        return location.suffix not in IMAGE_SUFFIXES and not location.is_folder()
+    return inputs.is_file(value)
+
+
+def upright_grid(frame: av.VideoFrame, pixel_aspect: float) -> Grid:
+    if Orientation.of(frame).transpose:
+        return Grid(frame.width, frame.height, 1 / pixel_aspect)
+    return Grid(frame.height, frame.width, pixel_aspect)
+
+
+def _as_frame(item: Any) -> av.VideoFrame:
+    if isinstance(item, av.VideoFrame):
+        return item
+    pixels = image_to_rgb(item) if isinstance(item, Image.Image) else array_to_rgb(item)
+    # A copy, since an iterator is free to fill its array again while we still hold the frame.
+    return av.VideoFrame.from_numpy_buffer(pixels.copy(), "rgb24")
+
+
+def still_frames(items: Iterable[Any]) -> Iterator[tuple[av.VideoFrame, None]]:
+    """Arrays, images or image files, all of one size."""
+    size = None
+
+    def checked(item: Any) -> av.VideoFrame:
+        nonlocal size
+        frame = _as_frame(item)
+        size = size or (frame.width, frame.height)
+        if size != (frame.width, frame.height):
+            raise InputError(f"it is {frame.width}x{frame.height}, but the first is {size[0]}x{size[1]}; resize it")
+        return frame
+
+    for number, item in enumerate(items):
+        yield inputs.load_item(item, number, decode_rgb, checked), None
+
+
+@contextmanager
+def open_frames(value: Any, stream: int | None = None) -> Iterator[Frames]:
+    """Frames from a path, bytes, a file object, an array, an iterator, or a list or folder of images."""
+    if is_video_file(value):
+        subject = naming(locate(value)) if inputs.is_path(value) else nullcontext()
+        with inputs.open_file(value) as file, subject, VideoFile(file, stream) as video:
+            yield Frames(video.frames(), video.pixel_aspect, video.is_hdr)
+        return
+    shape = list(np.shape(value)) if hasattr(value, "shape") else None
+    if shape is not None and (len(shape) not in (3, 4) or (len(shape) == 3 and shape[2] == 3)):
+        raise InputError(f"a video must have shape [T, H, W, 3] or [T, H, W], not {shape}; one image is image[None]")
+    yield Frames(still_frames(inputs.items_of(value, IMAGE_SUFFIXES)))
+
+
+class Converter:
+    """Turns, scales and converts frames for an encoder. The first frame sets the size and the colour tags.
+
+    YUV sources keep their matrix and range unless `colour` is given: converting would cost time and precision.
+    """
+
+    def __init__(self, first: av.VideoFrame, grid: Grid, pixel_format: str, colour: Colour | None = None) -> None:
+        self._orientation, self._grid, self._format = Orientation.of(first), grid, pixel_format
+        own = Colour.of(first)
+        self.colour = colour or (Colour(BT601, LIMITED) if own.matrix in (RGB, UNSPECIFIED) else own)
+        if pixel_format == "rgb24":
+            self.colour = Colour(RGB, FULL)
+        self._chain: Chain | None = None
+
+    def _steps(self, layout: Layout) -> list[Step]:
+        height, width, _ = self._grid
+        coded = (height, width) if self._orientation.transpose else (width, height)
+        if self._format == "rgb24":
+            # At full size these are the pixels of a plain FFmpeg conversion.
+            flags = "bilinear:interl=-1" if coded == layout[:2] else "bicubic+accurate_rnd+full_chroma_int"
+            return [("scale", f"{coded[0]}:{coded[1]}:flags={flags}"), ("format", "rgb24"), *self._orientation.steps()]
+
+        scale = ("scale", f"{coded[0]}:{coded[1]}:flags=bicubic+accurate_rnd")
+        if not (width % 2 or height % 2):
+            return [scale, self.colour.step(self._format), *self._orientation.steps()]
+        # 4:2:0 needs even sides. Repeating the edge keeps it from bleeding into the picture.
+        pad = [("pad", f"{width + width % 2}:{height + height % 2}")]
+        if min(width, height) > 1:
+            pad.append(("fillborders", f"right={width % 2}:bottom={height % 2}:mode=smear"))
+        subsample = ("scale", "flags=bicubic+accurate_rnd")
+        return [
+            scale,
+            self.colour.step("yuv444p"),
+            *self._orientation.steps(),
+            *pad,
+            subsample,
+            self.colour.step(self._format),
+        ]
+
+    def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
+        layout = Layout.of(frame, Colour.of(frame))
+        if self._chain is None or self._chain.layout != layout:
+            # Without its side data, a frame cannot pass a rotation or HDR tags on to the encoder.
+            self._chain = Chain(layout, [*self._steps(layout), ("sidedata", "delete"), ("setfield", "prog")])
+        return self._chain(frame)

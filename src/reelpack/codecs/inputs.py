@@ -1,0 +1,73 @@
+"""The many ways users hand over a file or a sequence of pictures, reduced to two."""
+
+import io
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from reelpack.errors import InputError, naming
+from reelpack.storage import Location, locate, natural_key
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | Location)
+
+
+def is_file(value: object) -> bool:
+    """Whether `value` stands for one file: a path, its bytes or a file object."""
+    return is_path(value) or isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read")
+
+
+def read_file(value: Any) -> bytes:
+    if is_path(value):
+        return locate(value).read_bytes()
+    data = value.read() if hasattr(value, "read") and not isinstance(value, io.TextIOBase) else value
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InputError("a file object must be opened in binary mode ('rb')")
+    return bytes(data)
+
+
+@contextmanager
+def open_file(value: Any) -> Iterator[BinaryIO]:
+    """A seekable file that starts at 0. A user's file object is read from where it stands, and left open."""
+    if is_path(value):
+        with locate(value).open() as file:
+            yield file
+    elif isinstance(value, io.BufferedIOBase) and value.seekable() and value.tell() == 0:
+        yield value  # type: ignore[misc]
+    else:
+        yield io.BytesIO(read_file(value))
+
+
+def files_in(folder: Location, suffixes: Collection[str]) -> list[Location]:
+    """A folder's own files with these suffixes, in natural order."""
+    names = [name for name, stat in folder.children().items() if not stat.is_folder and not name.startswith(".")]
+    files = (folder / name for name in sorted(names, key=natural_key))
+    return [file for file in files if file.suffix in suffixes]
+
+
+def items_of(value: Any, suffixes: Collection[str]) -> Iterable[Any]:
+    """The frames of a sequence: a folder's files, an array's rows, or whatever an iterable gives."""
+    if is_path(value) and (folder := locate(value)).is_folder():
+        if files := files_in(folder, suffixes):
+            return files
+        raise InputError(f"{folder}: the folder holds no file ending in {', '.join(suffixes)}")
+    if is_file(value):
+        return [value]
+    if hasattr(value, "__array__") and not isinstance(value, Iterable):
+        value = np.asarray(value)
+    if not isinstance(value, Iterable) or isinstance(value, Mapping) or getattr(value, "ndim", 1) == 0:
+        raise InputError(
+            f"expected a path, bytes, a file, an array or an iterable of frames, not {type(value).__name__}"
+        )
+    return value
+
+
+def load_item(item: Any, number: int, decode: Callable[[bytes], np.ndarray], check: Callable[[Any], Any]) -> Any:
+    """One frame of a sequence, decoded if it is a file, then passed through `check`. Errors say which."""
+    data = read_file(item) if is_file(item) else None
+    with naming(locate(item) if is_path(item) else f"frame {number}"):
+        return check(item if data is None else decode(data))

@@ -1,0 +1,53 @@
+"""Finds the H.264 and HEVC packets that no other picture refers to, and which a reader may therefore leave out."""
+
+import re
+from collections.abc import Iterator
+
+from reelpack.codecs.zstd import Bytes
+
+_START_CODE = re.compile(b"\x00\x00\x01(..)", re.DOTALL)
+
+
+class References:
+    """Is shown a stream's packets in order, and then says which ones others need."""
+
+    def __init__(self, codec: str, extradata: bytes) -> None:
+        self._codec = codec
+        at = {"h264": 4, "hevc": 21}.get(codec, 0)
+        has_lengths = extradata[:1] == b"\x01" and len(extradata) > at
+        self._length_size = (extradata[at] & 3) + 1 if has_lengths else 0
+        self._spare: list[int] = []  # per packet: its temporal layer if it looks spare, else -1
+        self._top_layer = 0
+
+    def _headers(self, packet: Bytes) -> Iterator[bytes]:
+        """The first two bytes of each unit; nothing if the packet is not framed as its header says."""
+        if not self._length_size:
+            return (match[1] for match in _START_CODE.finditer(packet))
+        headers, at = [], 0
+        while at + self._length_size + 2 <= len(packet):
+            body = at + self._length_size
+            headers.append(bytes(packet[body : body + 2]))
+            at = body + int.from_bytes(packet[at:body])
+        return iter(headers if at == len(packet) else ())
+
+    def add(self, packet: Bytes) -> None:
+        layer, needed = -1, False
+        for first, second in self._headers(packet) if self._codec in ("h264", "hevc") else ():
+            if self._codec == "h264":
+                # The slice decides: a packet may open with an SEI or a delimiter, whose nal_ref_idc is always 0.
+                kind = first & 31
+                is_slice, spare, harmless = kind in (1, 5), not first & 0x60, kind in (6, 9, 12)
+                own_layer = 0
+            else:
+                kind = first >> 1 & 63
+                is_slice, spare, harmless = kind < 32, kind <= 14 and kind % 2 == 0, kind in (35, 38, 39, 40, 62)
+                own_layer = (second & 7) - 1
+            if is_slice:
+                layer = own_layer
+                self._top_layer = max(self._top_layer, layer)
+            needed |= not (spare if is_slice else harmless)
+        self._spare.append(-1 if needed else layer)
+
+    def needed(self) -> list[bool]:
+        # In HEVC a higher temporal layer may still refer to a "non-reference" picture.
+        return [layer != self._top_layer for layer in self._spare]
