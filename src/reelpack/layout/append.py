@@ -1,0 +1,86 @@
+"""Commits finished parts to the index, beside any number of other writers."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reelpack.errors import naming
+from reelpack.layout import columns, manifest, meta
+from reelpack.layout.index import SegmentReader, segment_file
+from reelpack.layout.manifest import Manifest, Segment
+from reelpack.layout.part import Receipt, agree, new_id, to_parquet
+from reelpack.storage import Location
+
+_UNMERGED_SEGMENTS = 8
+
+
+def write_segment(root: Location, owner: str, table: pa.Table) -> Segment:
+    segment_id, data = new_id(owner), to_parquet(table)
+    segment_file(root, segment_id).write_bytes(data)
+    return Segment(segment_id, len(table), len(data), zlib.crc32(data))
+
+
+def read_segment(root: Location, segment: Segment, meta_types: meta.Types) -> pa.Table:
+    return SegmentReader(root, segment).read(None, meta_types)
+
+
+def extended(root: Location, owner: str, current: Manifest, table: pa.Table) -> tuple[Segment, ...]:
+    """The index with `table` at its end.
+
+    Small files at the end are merged as they pile up. A row is rewritten a logarithmic number of times, so
+    committing stays near linear, and a dataset has few files to open.
+    """
+    kept, tables = list(current.index), [table]
+    if len(kept) >= _UNMERGED_SEGMENTS:
+        while kept and kept[-1].rows <= 2 * sum(map(len, tables)):
+            tables.insert(0, read_segment(root, kept.pop(), current.meta))
+    return (*kept, write_segment(root, owner, columns.concatenate(tables, current.meta)))
+
+
+class Appender:
+    """Appends rows whose keys the caller has checked against `seen`, the manifest it started from."""
+
+    def __init__(self, root: Location, owner: str, seen: Manifest) -> None:
+        self._root, self._owner = root, owner
+        self._checked = {segment.id for segment in seen.index}
+        self._foreign_keys: dict[str, pa.ChunkedArray] = {}
+
+    def _taken(self, current: Manifest, keys: pa.ChunkedArray) -> pa.ChunkedArray | None:
+        """Which of `keys` other writers have committed since we began."""
+        self._foreign_keys = {
+            segment.id: self._foreign_keys.get(segment.id)
+            or SegmentReader(self._root, segment).read(["key"], {})["key"]
+            for segment in current.index
+            if segment.id not in self._checked
+        }
+        if not self._foreign_keys:
+            return None
+        theirs = pa.chunked_array([chunk for found in self._foreign_keys.values() for chunk in found.chunks])
+        return pc.is_in(keys, theirs.filter(pc.is_in(theirs, keys.combine_chunks())).combine_chunks())
+
+    def append(self, receipts: Sequence[Receipt]) -> list[str]:
+        """One commit. Returns the keys that were left out because another writer had them first."""
+        left_out: list[str] = []
+
+        def change(current: Manifest) -> Manifest:
+            with naming(self._root):
+                for receipt in receipts:
+                    types, items = meta.widen(current.meta, receipt.meta_types), agree(current.items, receipt.items)
+                    current = replace(current, meta=types, items=items)
+            table = columns.concatenate([receipt.table for receipt in receipts], current.meta)
+            left_out.clear()
+            if (taken := self._taken(current, table["key"])) is not None:
+                left_out.extend(table["key"].filter(taken).to_pylist())
+                table = table.filter(pc.invert(taken))
+            if not len(table):
+                return current
+            index = extended(self._root, self._owner, current, table)
+            if all(segment.id in self._checked for segment in current.index[len(index) - 1 :]):
+                self._checked.add(index[-1].id)
+            return replace(current, index=index)
+
+        manifest.commit(self._root, change)
+        return left_out

@@ -1,0 +1,70 @@
+"""The columns of the index and of receipts."""
+
+import zlib
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from reelpack.layout import meta
+
+_TYPES = {
+    "key": pa.string(),
+    "frames": pa.int32(),
+    "seconds": pa.float64(),
+    "height": pa.int32(),
+    "width": pa.int32(),
+    "_aspect": pa.float32(),
+    "_hash": pa.uint32(),
+    "_source": pa.string(),
+    # These go on with a field's name.
+    "_length": pa.int32(),
+    "_bytes": pa.int64(),
+    # These go on with a layer's number.
+    "_part": pa.dictionary(pa.int32(), pa.string()),
+    "_row": pa.int32(),
+    "_offset": pa.int64(),
+    "_size": pa.int64(),
+    "_head": pa.int32(),
+    "_crc32": pa.uint32(),
+}
+
+
+class Place(NamedTuple):
+    """Where a sample lies in one part. Each is a column, such as `_offset.0`."""
+
+    part: str
+    row: int
+    offset: int
+    size: int
+    head: int
+    crc32: int
+
+
+def place_columns(layer: int) -> list[str]:
+    return [f"_{name}.{layer}" for name in Place._fields]
+
+
+def key_hash(key: str) -> int:
+    return zlib.crc32(key.encode(errors="replace"))
+
+
+def arrow_type(column: str, meta_types: meta.Types) -> pa.DataType | None:
+    """None for a column that this release does not know."""
+    if column in meta.BUILT_IN or column.startswith("_"):
+        return _TYPES.get(column.partition(".")[0])
+    return meta.ARROW_TYPES.get(meta_types.get(column.removeprefix("meta."), ""))
+
+
+def conform(table: pa.Table, names: list[str], meta_types: meta.Types) -> pa.Table:
+    """These columns in the dataset's present types; null where `table` is older than the column."""
+    columns = {}
+    for name in names:
+        kind = arrow_type(name, meta_types)
+        column = table[name] if name in table.schema.names else pa.nulls(len(table), kind)
+        columns[name] = column if kind is None or column.type == kind else column.cast(kind, safe=False)
+    return pa.table(columns)
+
+
+def concatenate(tables: list[pa.Table], meta_types: meta.Types) -> pa.Table:
+    names = list(dict.fromkeys(name for table in tables for name in table.schema.names))
+    return pa.concat_tables([conform(table, names, meta_types) for table in tables])

@@ -1,0 +1,71 @@
+"""A head: one sample's clocks, codec parameters and chunk tables, read in one piece."""
+
+import json
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from reelpack import limits
+from reelpack.codecs import zstd
+from reelpack.errors import DamagedError, InputError
+
+_MAGIC = b"REEL"
+_PREFIX = struct.Struct("<4sII")  # magic, CRC-32 of all that follows it, size of the body once decompressed
+# int64 arrays hold times, offsets and packet numbers, so their differences are stored.
+_DTYPES: dict[str, np.dtype] = {"delta": np.dtype("<i8"), "u4": np.dtype("<u4"), "u1": np.dtype("u1")}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+Entry = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+def encode(key: str, leader: str, entries: Mapping[str, Entry]) -> bytes:
+    """A head from each field's attributes and one-dimensional arrays."""
+    fields, blocks, offset = {}, [], 0
+    for name, (attributes, arrays) in entries.items():
+        places = {}
+        for label, values in arrays.items():
+            kind = _NAMES[values.dtype]
+            block = (np.diff(values, prepend=0) if kind == "delta" else values).tobytes()
+            places[label] = [kind, len(values), offset]
+            blocks.append(block + bytes(-len(block) % 8))
+            offset += len(blocks[-1])
+        fields[name] = attributes | {"arrays": places}
+    text = json.dumps({"key": key, "leader": leader, "fields": fields}, separators=(",", ":")).encode()
+    text += b" " * (-(len(text) + 4) % 8)
+    body = b"".join([struct.pack("<I", len(text)), text, *blocks])
+    if len(body) > limits.HEAD_BYTES:
+        raise InputError(f"its tables take {len(body)} bytes, past the limit of {limits.HEAD_BYTES}; split the sample")
+    rest = struct.pack("<I", len(body)) + zstd.compress(body)
+    return _MAGIC + struct.pack("<I", zlib.crc32(rest)) + rest
+
+
+class Head:
+    """A checked head. A field's arrays are unpacked when it is first read."""
+
+    def __init__(self, data: bytes) -> None:
+        if len(data) < _PREFIX.size:
+            raise DamagedError("its head is cut short")
+        magic, checksum, self.size = _PREFIX.unpack_from(data)
+        if magic != _MAGIC or checksum != zlib.crc32(memoryview(data)[8:]):
+            raise DamagedError("its head fails its checksum")
+        if self.size > limits.HEAD_BYTES:
+            raise DamagedError(f"its head claims {self.size} bytes, past the limit of {limits.HEAD_BYTES}")
+        self._body = zstd.decompress(memoryview(data)[_PREFIX.size :], self.size)
+        self._arrays_at = 4 + int.from_bytes(self._body[:4], "little")
+        document = json.loads(self._body[4 : self._arrays_at])
+        self.key: str = document["key"]
+        self.leader: str = document["leader"]
+        self.fields: dict[str, dict[str, Any]] = dict(document["fields"])
+
+    def arrays(self, field: str) -> dict[str, np.ndarray]:
+        arrays, total = {}, 0
+        for label, (kind, count, offset) in self.fields[field]["arrays"].items():
+            if kind in _DTYPES:
+                values = np.frombuffer(self._body, _DTYPES[kind], count, self._arrays_at + offset)
+                if (total := total + values.nbytes) > self.size:
+                    raise DamagedError("the arrays in its head overlap")
+                arrays[label] = values.cumsum() if kind == "delta" else values
+        return arrays

@@ -1,0 +1,128 @@
+"""The manifest: the only file of a dataset that ever changes."""
+
+import json
+import random
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from reelpack import limits
+from reelpack.errors import DamagedError, InputError, NotFoundError, VersionError
+from reelpack.layout import meta
+from reelpack.options import listing
+from reelpack.storage import Location
+
+NAME = "manifest.json"
+VERSION = 1
+FILE_ID = re.compile(r"[0-9a-f]{12}-[0-9a-f]{12}")
+_MOST_LAYERS = 1000
+
+
+class Segment(NamedTuple):
+    """One file of the index."""
+
+    id: str
+    rows: int
+    size: int
+    crc32: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    fields: dict[str, dict[str, Any]]  # each field's kind and options, in order
+    items: dict[str, dict[str, Any]] = field(default_factory=dict)  # what a field's first value fixed for all
+    meta: dict[str, str] = field(default_factory=dict)
+    index: tuple[Segment, ...] = ()
+    layers: int = 1  # the most parts that a sample has
+    revision: int = 0
+    unknown: dict[str, Any] = field(default_factory=dict)  # a newer writer's keys, passed on untouched
+
+    @property
+    def rows(self) -> int:
+        return sum(segment.rows for segment in self.index)
+
+    def to_bytes(self) -> bytes:
+        document = {
+            "format": "reelpack",
+            "version": VERSION,
+            "requires": [],
+            "revision": self.revision,
+            "fields": [{"name": name, **options} for name, options in self.fields.items()],
+            "items": self.items,
+            "meta": self.meta,
+            "layers": self.layers,
+            "index": [segment._asdict() for segment in self.index],
+        }
+        data = json.dumps(document | self.unknown, indent=1, allow_nan=False).encode() + b"\n"
+        if len(data) > limits.MANIFEST_BYTES or self.rows > limits.SAMPLES or self.layers > _MOST_LAYERS:
+            raise InputError("the manifest would pass its limits; use fewer fields, meta names or samples")
+        return data
+
+
+def _count(value: Any, most: int = 2**63) -> int:
+    if type(value) is not int or not 0 <= value <= most:
+        raise ValueError(f"{value!r:.40} is not a count")
+    return value
+
+
+def _parse(document: dict[str, Any], root: Location) -> Manifest:
+    if document.pop("format") != "reelpack":
+        raise ValueError("it is not reelpack's")
+    if (version := _count(document.pop("version"))) != VERSION:
+        raise VersionError(f"{root}: format version {version}, but this reelpack reads {VERSION}; upgrade reelpack")
+    if required := list(document.pop("requires")):
+        raise VersionError(f"{root}: it requires {listing(required)}, which this reelpack lacks; upgrade reelpack")
+    index = tuple(
+        Segment(entry["id"], _count(entry["rows"]), _count(entry["size"]), _count(entry["crc32"]))
+        for entry in document.pop("index")
+    )
+    manifest = Manifest(
+        fields={entry.pop("name"): entry for entry in document.pop("fields")},
+        items={name: dict(items) for name, items in document.pop("items").items()},
+        meta=dict(document.pop("meta")),
+        index=index,
+        layers=_count(document.pop("layers"), _MOST_LAYERS),
+        revision=_count(document.pop("revision")),
+        unknown=document,
+    )
+    _count(manifest.rows, limits.SAMPLES)
+    if not all(FILE_ID.fullmatch(segment.id) for segment in index):
+        raise ValueError("it names a file outside the dataset")
+    if not manifest.layers or not manifest.fields or not all(isinstance(name, str) for name in manifest.fields):
+        raise ValueError("it has no fields")
+    if not set(manifest.meta.values()) <= meta.ARROW_TYPES.keys():
+        raise ValueError("a meta type is not known")
+    return manifest
+
+
+def read(root: Location) -> tuple[Manifest, str]:
+    """The manifest as it is now, and the token that `Location.swap` wants."""
+    try:
+        data, token = (root / NAME).read_versioned(limits.MANIFEST_BYTES + 1)
+    except NotFoundError as error:
+        raise NotFoundError(
+            f"{root}: no dataset here (no {NAME}); check the path, or make one with `reelpack pack`"
+        ) from error
+    try:
+        if len(data) > limits.MANIFEST_BYTES:
+            raise ValueError(f"it is larger than the limit of {limits.MANIFEST_BYTES} bytes")
+        return _parse(json.loads(data), root), token
+    except VersionError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DamagedError(f"{root / NAME} is damaged ({cause}); restore it from a copy") from error
+
+
+def commit(root: Location, change: Callable[[Manifest], Manifest]) -> Manifest:
+    """Replace the manifest by `change` of it. If another writer comes first, `change` runs again on theirs."""
+    attempt = 0
+    while True:
+        current, token = read(root)
+        changed = replace(change(current), revision=current.revision + 1)
+        if (root / NAME).swap(changed.to_bytes(), token):
+            return changed
+        attempt += 1
+        time.sleep(random.SystemRandom().uniform(0, min(1.0, 0.005 * 2 ** min(attempt, 10))))

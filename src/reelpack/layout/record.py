@@ -1,0 +1,98 @@
+"""A sample as it lies in a tar: a head, each field's files, and its meta as JSON."""
+
+import json
+import tarfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+
+from reelpack import limits
+from reelpack.errors import InputError
+from reelpack.layout import head
+
+BLOCK = tarfile.BLOCKSIZE
+TAR_FORMAT: Final = tarfile.GNU_FORMAT
+
+
+class File(NamedTuple):
+    """One member of a field. `spans` holds the offset and size of each chunk, the unit that is read and checked."""
+
+    suffix: str
+    data: bytes
+    spans: np.ndarray
+
+    @classmethod
+    def whole(cls, suffix: str, data: bytes) -> "File":
+        return cls(suffix, data, np.array([[0, len(data)]]))
+
+
+@dataclass(frozen=True)
+class Content:
+    """One field of one sample, encoded."""
+
+    files: list[File]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A sample that is ready to write."""
+
+    key: str
+    members: list[tuple[str, bytes]]  # by suffix, the head first; the JSON is added when writing
+    columns: dict[str, Any]  # its values in the index, but for the key, meta and its place
+    meta: dict[str, Any]
+    items: dict[str, dict[str, Any]]  # per field: what must agree across samples
+
+    @property
+    def size(self) -> int:
+        return sum(len(data) for _, data in self.members)
+
+
+def padded(size: int) -> int:
+    return size + -size % BLOCK
+
+
+def member_prefix(field: str) -> str:
+    return quote(field, safe="") + "."
+
+
+def member_info(row: int, suffix: str, size: int) -> tarfile.TarInfo:
+    info = tarfile.TarInfo(f"{row:06d}.{suffix}")
+    info.size = size
+    return info
+
+
+def json_member(key: str, meta: Mapping[str, Any]) -> tuple[str, bytes]:
+    """For other tools alone: reelpack takes keys and meta from the index."""
+    return "json", json.dumps({"key": key, "meta": meta}, ensure_ascii=False).encode()
+
+
+def assemble(key: str, leader: str, contents: Mapping[str, Content]) -> list[tuple[str, bytes]]:
+    """The members of a sample. Chunk offsets count from the end of the head, so a sample can move as one block."""
+    members, position = [], 0
+    entries: dict[str, head.Entry] = {}
+    for name, content in contents.items():
+        offsets, sizes, checksums = [], [], []
+        for suffix, data, spans in content.files:
+            members.append((member_prefix(name) + suffix, data))
+            position += len(member_info(0, members[-1][0], len(data)).tobuf(TAR_FORMAT))
+            if spans[:, 1].max(initial=0) > limits.CHUNK_BYTES:
+                raise InputError(f"field {name!r}: one value takes more than the limit of {limits.CHUNK_BYTES} bytes")
+            view = memoryview(data)
+            offsets.append(spans[:, 0].astype(np.int64) + position)
+            sizes.append(spans[:, 1].astype(np.uint32))
+            checksums.append(np.fromiter((zlib.crc32(view[at : at + size]) for at, size in spans), np.uint32))
+            position += padded(len(data))
+        chunks: dict[str, np.ndarray] = {
+            "offset": np.concatenate(offsets),
+            "size": np.concatenate(sizes),
+            "crc32": np.concatenate(checksums),
+        }
+        entries[name] = (content.attributes, content.arrays | chunks)
+    return [("head", head.encode(key, leader, entries)), *members]
