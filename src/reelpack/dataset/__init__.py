@@ -1,0 +1,1 @@
+"""Datasets, samples and clips: reading and writing."""

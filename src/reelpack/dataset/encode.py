@@ -1,0 +1,147 @@
+"""Turns the values a user adds into a record, with every field on a clock."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reelpack import clocks, limits
+from reelpack.codecs.frames import is_video_file
+from reelpack.dataset.schema import Schema
+from reelpack.errors import InputError, naming
+from reelpack.fields.base import Encoded, Setting
+from reelpack.geometry import Grid
+from reelpack.layout import meta, record
+from reelpack.layout.record import Content, Record
+from reelpack.options import listing, positive
+
+# Clocks this far apart count from different origins.
+_FAR_APART = 3600 * clocks.SECOND
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A sample before it is encoded: the arguments of `Writer.add`."""
+
+    values: Mapping[str, Any]
+    times: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    meta: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    fps: float | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settled:
+    """A field that is already encoded or stored, as far as later fields depend on it."""
+
+    clock: str  # the field that holds its times
+    times: np.ndarray
+    kept: np.ndarray | None = None
+    grid: Grid | None = None
+    scale: tuple[float, float] = (1.0, 1.0)
+    from_file: bool = False  # its times are a video file's own
+
+    @property
+    def stored_times(self) -> np.ndarray:
+        return self.times if self.kept is None else self.times[self.kept]
+
+
+def check_key(key: object) -> str:
+    if not isinstance(key, str) or not 0 < len(key) <= limits.KEY_CHARACTERS:
+        raise InputError(f"a key must be text of 1 to {limits.KEY_CHARACTERS} characters, not {key!r:.60}")
+    return meta.plain(key)
+
+
+def plain_meta(values: Any) -> dict[str, Any]:
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) and name for name in values):
+        raise InputError(f"meta must be a dict with text for names, not {values!r:.60}")
+    return meta.plain(values)
+
+
+def _followed(schema: Schema, name: str, value: Any, settled: Mapping[str, Settled]) -> str | None:
+    """The field whose clock `name` shares when it comes with no times."""
+    if not settled:
+        return None
+    leader = next(iter(settled))
+    if name in schema.videos and is_video_file(value) and settled[leader].from_file:
+        return None
+    return camera if (camera := schema.cameras.get(name)) in settled else leader
+
+
+def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    return first is second or (first is not None and second is not None and np.array_equal(first, second))
+
+
+def _encode_field(schema: Schema, name: str, draft: Draft, settled: Mapping[str, Settled]) -> tuple[Encoded, Settled]:
+    value, camera = draft.values[name], schema.cameras.get(name)
+    setting = Setting(scale=settled[camera].scale if camera and camera in settled else (1.0, 1.0), fps=draft.fps)
+    followed = None
+    if draft.times.get(name) is not None:
+        setting = dataclasses.replace(setting, times=clocks.from_seconds(draft.times[name]))
+    elif (other := _followed(schema, name, value, settled)) is not None:
+        followed = settled[other]
+        setting = dataclasses.replace(setting, times=followed.times, kept=followed.kept, clock=repr(other))
+    encoded = schema.fields[name]._encode(value, setting)
+
+    if settled:
+        leader, leading = next(iter(settled.items()))
+        if (
+            max(int(encoded.times[0]) - int(leading.times[-1]), int(leading.times[0]) - int(encoded.times[-1]))
+            > _FAR_APART
+        ):
+            raise InputError(
+                f"its times start at {encoded.times[0] / clocks.SECOND:g} s but those of {leader!r} at "
+                f"{leading.times[0] / clocks.SECOND:g} s; count all times from one origin"
+            )
+    clock = followed.clock if followed is not None and _same(followed.kept, encoded.kept) else name
+    from_file = setting.times is None and name in schema.videos and is_video_file(value)
+    return encoded, Settled(clock, encoded.times, encoded.kept, encoded.grid, encoded.scale, from_file)
+
+
+def _with_clock(name: str, content: Content, own: Settled) -> Content:
+    times = own.stored_times
+    attributes = {"length": len(times), "clock": own.clock, **({"grid": own.grid} if own.grid else {})}
+    arrays = {}
+    if own.clock == name:
+        attributes["period"], arrays["times"] = clocks.period(times), times
+    return Content(content.files, attributes | content.attributes, arrays | content.arrays)
+
+
+def encode_sample(
+    schema: Schema, key: str, draft: Draft, stored: Mapping[str, Settled] | None = None
+) -> tuple[Record, list[str]]:
+    """The record, and warnings about it. `stored` holds the fields that the sample already has, its leader first."""
+    if not isinstance(draft.values, Mapping) or not isinstance(draft.times, Mapping):
+        raise InputError(f"values and times must be dicts by field; the fields are {listing(schema.fields)}")
+    schema.check_names([*draft.values, *draft.times])
+    names = schema.in_order([name for name, value in draft.values.items() if value is not None])
+    if not names:
+        raise InputError(f"it has no values; give at least one of {listing(schema.fields)}")
+    if idle := [name for name, times in draft.times.items() if times is not None and name not in names]:
+        raise InputError(f"it has times but no values for {listing(idle)}")
+    if draft.fps is not None:
+        positive("fps", draft.fps)
+    sample_meta = plain_meta(draft.meta)
+
+    settled = dict(stored or {})
+    contents, items, warnings = {}, {}, list(draft.warnings)
+    columns: dict[str, Any] = {}
+    for name in names:
+        with naming(f"field {name!r}"):
+            encoded, settled[name] = _encode_field(schema, name, draft, settled)
+        contents[name] = _with_clock(name, encoded.content, settled[name])
+        if encoded.items:
+            items[name] = encoded.items
+        warnings += encoded.warnings
+        columns[f"_length.{name}"] = contents[name].attributes["length"]
+        columns[f"_bytes.{name}"] = sum(len(file.data) for file in encoded.content.files)
+
+    leader = next(iter(settled))
+    if not stored:
+        times = settled[leader].stored_times
+        columns |= {"frames": len(times), "seconds": clocks.duration(times)}
+        if grid := next((own.grid for own in settled.values() if own.grid), None):
+            columns |= {"height": grid.height, "width": grid.width, "_aspect": grid.width * grid.aspect / grid.height}
+    return Record(key, record.assemble(key, leader, contents), columns, sample_meta, items), warnings

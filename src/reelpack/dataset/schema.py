@@ -1,0 +1,49 @@
+"""A dataset's fields, and how they hang together."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from reelpack import fields as kinds
+from reelpack.errors import InputError, UnknownKeyError
+from reelpack.fields.base import Field
+from reelpack.fields.video import Video
+from reelpack.layout.meta import check_text
+from reelpack.options import listing
+
+# A clip has these beside its fields.
+RESERVED = ("key", "frames", "times", "meta", "valid", "transform")
+_LONGEST_NAME = 200
+
+
+class Schema:
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        if not isinstance(fields, Mapping) or not fields:
+            raise InputError(f'fields must be a dict such as {{"rgb": reelpack.Video()}}, not {fields!r:.60}')
+        for name, field in fields.items():
+            if not isinstance(name, str) or not 0 < len(check_text(name)) <= _LONGEST_NAME:
+                raise InputError(f"a field's name must be text of 1 to {_LONGEST_NAME} characters, not {name!r:.60}")
+            if name in RESERVED:
+                raise InputError(f"a field cannot be named {name!r}: clips use {listing(RESERVED)}")
+            if not isinstance(field, Field):
+                raise InputError(f"field {name!r} must be an instance such as reelpack.Video(), not {field!r:.60}")
+        self.fields = dict(fields)
+        self.videos = [name for name, field in fields.items() if isinstance(field, Video)]
+        self.cameras = {name: name for name in self.videos}  # for each field that has one
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Mapping[str, Any]]) -> "Schema":
+        return cls({name: kinds.from_options(name, own) for name, own in options.items()})
+
+    def to_options(self) -> dict[str, dict[str, Any]]:
+        return {name: kinds.to_options(field) for name, field in self.fields.items()}
+
+    def check_names(self, names: Iterable[str]) -> list[str]:
+        names = [names] if isinstance(names, str) else list(names)
+        for name in names:
+            if name not in self.fields:
+                raise UnknownKeyError(f"there is no field {name!r}; the fields are {listing(self.fields)}")
+        return names
+
+    def in_order(self, present: Collection[str]) -> list[str]:
+        """Videos, then the rest. The first leads the sample."""
+        return [name for name in dict.fromkeys([*self.videos, *self.fields]) if name in present]

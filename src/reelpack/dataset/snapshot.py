@@ -1,0 +1,116 @@
+"""A dataset as it was when opened, with a bounded cache of its samples' heads."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from typing import Any
+
+from reelpack.dataset.schema import Schema
+from reelpack.errors import DamagedError, UnknownKeyError, naming
+from reelpack.fields.series import Reading, Series
+from reelpack.layout.index import Index
+from reelpack.layout.stored import StoredField, StoredPart
+from reelpack.options import listing
+
+_CACHE_BYTES = 256 << 20
+# On disk a head costs microseconds, so only a few are worth a worker's private memory.
+_LOCAL_SAMPLES = 256
+_SAMPLE_OVERHEAD = 8 << 10
+
+_OPEN: "weakref.WeakSet[Snapshot]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for snapshot in _OPEN:
+        snapshot._forget()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+class Heads:
+    """The heads of one sample. Those of later layers are read when a field in them is asked for."""
+
+    def __init__(self, index: Index, schema: Schema, row: int) -> None:
+        self._index, self._schema, self._row = index, schema, row
+        self.key = index.key(row)
+        self.subject = f"{index.root}: sample {self.key!r}"
+        self._parts: dict[int, StoredPart | None] = {}
+        self._series: dict[str, Series | None] = {}
+        with Reading(self.subject):
+            if (first := self._part(0)) is None:
+                raise DamagedError("the index gives it no place")
+            self.leader = first.head.leader
+            if self.leader not in first.head.fields or self.leader not in schema.fields:
+                raise DamagedError("its head names no leading field")
+        self.size = 2 * first.head.size + _SAMPLE_OVERHEAD
+
+    def _part(self, layer: int) -> StoredPart | None:
+        if layer not in self._parts:
+            place = self._index.head_place(self._row, layer)
+            self._parts[layer] = place and StoredPart(self._index.root, self.key, *place)
+        return self._parts[layer]
+
+    def _stored(self, name: str) -> StoredField | None:
+        for layer in range(self._index.manifest.layers):
+            if (part := self._part(layer)) is not None and name in part.head.fields:
+                return part.field(name)
+        return None
+
+    def find(self, name: str) -> Series | None:
+        """One of the dataset's fields; None if this sample lacks it."""
+        if name not in self._series:
+            field, subject, series = self._schema.fields[name], f"{self.subject}, field {name!r}", None
+            with Reading(subject):
+                if (stored := self._stored(name)) is not None:
+                    owner = stored.attributes["clock"]
+                    if (clock := stored if owner == name else self._stored(owner)) is None:
+                        raise DamagedError(f"its clock, {owner!r}, is missing")
+                    series = field._series(field, stored, clock, subject)
+            self._series[name] = series
+        return self._series[name]
+
+    def __getitem__(self, name: str) -> Series:
+        if name not in self._schema.fields or (series := self.find(name)) is None:
+            raise UnknownKeyError(f"{self.subject} has no field {name!r}; it has {listing(self.names())}")
+        return series
+
+    def names(self) -> list[str]:
+        return [name for name in self._schema.fields if self.find(name) is not None]
+
+
+class Snapshot:
+    def __init__(self, index: Index) -> None:
+        self.index, self.root, self.manifest = index, index.root, index.manifest
+        with naming(self.root):
+            self.schema = Schema.from_options(self.manifest.fields)
+        self._forget()
+        _OPEN.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.index,)
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._heads: OrderedDict[int, Heads] = OrderedDict()
+        self._bytes = 0
+
+    def heads(self, row: int) -> Heads:
+        with self._lock:
+            if (heads := self._heads.get(row)) is not None:
+                self._heads.move_to_end(row)
+                return heads
+        heads = Heads(self.index, self.schema, row)
+        with self._lock:
+            if self._heads.setdefault(row, heads) is heads:
+                self._bytes += heads.size
+            while self._bytes > _CACHE_BYTES or (len(self._heads) > _LOCAL_SAMPLES and not self.root.remote):
+                self._bytes -= self._heads.popitem(last=False)[1].size
+        return heads
+
+    def warm(self) -> None:
+        """Load what every read needs, so that workers forked later share it."""
+        self.index.column("key")
+        for layer in range(self.manifest.layers if self.index.rows else 0):
+            self.index.load_places(layer)

@@ -1,0 +1,49 @@
+"""What a dataset holds, from its index alone."""
+
+from typing import Any
+
+import numpy as np
+
+from reelpack.dataset.reader import Dataset
+from reelpack.layout.manifest import VERSION
+
+_COMMON_SIZES = 5
+
+
+def _spread(values: np.ndarray) -> dict[str, float] | None:
+    if not len(values):
+        return None
+    low, middle, high = np.quantile(values, [0, 0.5, 1], method="nearest").tolist()
+    return {"min": low, "median": middle, "max": high, "total": values.sum().item()}
+
+
+def summarise(dataset: Dataset) -> dict[str, Any]:
+    """Plain values, as `reelpack info --json` prints them."""
+    snapshot = dataset._snapshot
+    fields = {}
+    for name, options in snapshot.schema.to_options().items():
+        lengths = dataset._numbers(f"_length.{name}").astype(np.int64)
+        fields[name] = {
+            **options,
+            "samples": int(np.count_nonzero(lengths)),
+            "values": int(lengths.sum()),
+            "bytes": int(dataset._numbers(f"_bytes.{name}").sum()),
+        }
+    heights, widths = dataset._numbers("height").astype(np.int64), dataset._numbers("width")
+    sizes, counts = np.unique((heights << 32 | widths)[heights > 0], return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:_COMMON_SIZES]
+    return {
+        "path": str(snapshot.root),
+        "version": VERSION,
+        "samples": len(dataset),
+        "bytes": sum(int(dataset._numbers(f"_size.{layer}").sum()) for layer in range(snapshot.manifest.layers)),
+        "frames": _spread(dataset._numbers("frames").astype(np.int64)),
+        "seconds": _spread(dataset._numbers("seconds")),
+        "distinct_sizes": len(sizes),
+        "common_sizes": [
+            {"height": int(sizes[at] >> 32), "width": int(sizes[at] & 0xFFFFFFFF), "samples": int(counts[at])}
+            for at in common
+        ],
+        "fields": fields,
+        "meta": dict(snapshot.manifest.meta),
+    }

@@ -1,0 +1,129 @@
+"""Writing a dataset from Python, one sample at a time."""
+
+import time
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+from reelpack.dataset.encode import Draft, check_key, encode_sample
+from reelpack.dataset.target import Target
+from reelpack.errors import ExistsError, InputError, naming
+from reelpack.fields.base import Field
+from reelpack.layout import meta as meta_types
+from reelpack.layout.part import Receipt, agree, write_part
+from reelpack.layout.record import Record
+from reelpack.options import check_choice, listing
+from reelpack.storage import PathLike, locate
+
+# Added samples wait in memory until one of these is reached.
+_PART_BYTES = 128 << 20
+_PART_SAMPLES = 10_000
+_PART_SECONDS = 60
+
+
+class Writer:
+    """Adds samples to a dataset. Get one from `reelpack.create`, and use it in a `with` block.
+
+    Samples are committed about once a minute, by `commit`, and when the block ends, also if it ends in an error.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._types, self._items = target.index.manifest.meta, target.index.manifest.items
+        self._keys: set[str] = set()
+        self._records: list[Record] = []
+        self._receipts: list[Receipt] = []  # written, but their commit failed
+        self._waiting_bytes, self._waiting_since = 0, 0.0
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys or (isinstance(key, str) and self._target.index.find(key) is not None)
+
+    def __len__(self) -> int:
+        return self._target.index.rows + len(self._keys)
+
+    def add(
+        self,
+        key: str,
+        values: Mapping[str, Any],
+        *,
+        times: Mapping[str, Any] | None = None,
+        meta: Mapping[str, Any] | None = None,
+        fps: float | None = None,
+    ) -> None:
+        """Encode one sample. If this raises, the sample is not added and the writer goes on working.
+
+        Args:
+            key: The sample's name, unique in the dataset.
+            values: A value for each field that the sample has.
+            times: Seconds for each value of a field, from one origin for the whole sample. A field without them
+                is on the leading clock, and must have its length.
+            meta: One value per name: text, a number, a boolean, or a list or dict of them.
+            fps: The rate of leading frames that come with no times, such as an array; 30 by default.
+        """
+        if self._closed:
+            raise InputError(f'{self._target.root}: the writer is closed; create one with mode="append" to go on')
+        key = check_key(key)
+        if self._records and (
+            self._waiting_bytes >= _PART_BYTES
+            or len(self._records) >= _PART_SAMPLES
+            or time.monotonic() - self._waiting_since >= _PART_SECONDS
+        ):
+            self.commit()
+        with naming(f"{self._target.root}: sample {key!r}"):
+            if key in self:
+                raise InputError("this key is already in the dataset; test with `key in writer`, or use another key")
+            draft = Draft(values, {} if times is None else times, {} if meta is None else meta, fps)
+            record, notes = encode_sample(self._target.schema, key, draft)
+            types = meta_types.widen(self._types, meta_types.types_of(record.meta, self._types))
+            items = agree(self._items, record.items)
+        for note in notes:
+            warnings.warn(f"sample {key!r}: {note}", stacklevel=2)
+        if not self._records:
+            self._waiting_since = time.monotonic()
+        self._types, self._items = types, items
+        self._records.append(record)
+        self._keys.add(key)
+        self._waiting_bytes += record.size
+
+    def commit(self) -> None:
+        """Make all samples added so far durable and visible. If the disk is full, free some space and call it again."""
+        target = self._target
+        if self._records:
+            receipt = write_part(target.root, target.owner, enumerate(self._records), self._types)
+            self._receipts, self._records, self._waiting_bytes = [*self._receipts, receipt], [], 0
+        if self._receipts:
+            taken = target.append(self._receipts)
+            self._receipts = []
+            if taken:
+                raise ExistsError(
+                    f"{target.root}: another writer added {listing(taken)} first, and theirs stay; "
+                    "all other samples were committed"
+                )
+
+    def close(self) -> None:
+        """Commit, and take no more samples."""
+        try:
+            self.commit()
+        finally:
+            if not (self._records or self._receipts):
+                self._closed = True
+                self._target.close()
+
+
+def create(path: PathLike, fields: Mapping[str, Field] | None = None, *, mode: str = "create") -> Writer:
+    """Start a dataset at `path` with these fields.
+
+    An existing dataset is never overwritten. With `mode="append"` it is added to (or started, if there is none),
+    and `fields` may be left out.
+    """
+    check_choice("mode", mode, ("create", "append"))
+    if fields is None and mode == "create":
+        raise InputError('a new dataset needs fields, such as {"rgb": reelpack.Video()}')
+    return Writer(Target(locate(path), fields, append=mode == "append"))

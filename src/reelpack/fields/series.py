@@ -1,0 +1,148 @@
+"""What every kind of field has in common, on the side of reading."""
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import av
+import numpy as np
+
+from reelpack import clocks, limits
+from reelpack.errors import DamagedError, Error, InputError, NotFoundError, OutOfRangeError
+from reelpack.geometry import Grid, Window, check_frame_size
+from reelpack.layout.stored import StoredField
+
+# Gives the memory for a clip's field, which may be a slice of a batch.
+Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
+
+_NONSENSE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    struct.error,
+    av.FFmpegError,
+)
+_ITERATION_BYTES = 64 << 20
+
+
+class Reading:
+    """Around code that interprets stored bytes: names the sample in errors, and reports nonsense as damage."""
+
+    __slots__ = ("_subject",)
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None or str(error).startswith(self._subject):
+            return
+        advice = "; restore the dataset from a copy, or delete this sample and pack it again"
+        if isinstance(error, Error):
+            if isinstance(error, NotFoundError) and "cleaned" not in str(error):
+                advice = ". If the dataset was cleaned since it was opened, open it again"
+            elif not isinstance(error, DamagedError):
+                advice = ""
+            error.args = (f"{self._subject}: {error}{advice}",)
+        elif isinstance(error, _NONSENSE):
+            raise DamagedError(f"{self._subject}: its stored tables make no sense ({error!r}){advice}") from error
+
+
+def positions(index: Any, length: int, what: str = "frame") -> np.ndarray:
+    """A slice, a range, a list or a boolean mask as int64 positions from 0."""
+    if isinstance(index, slice):
+        return np.arange(*index.indices(length))
+    if isinstance(index, range) and len(index) > length:
+        index = index[: length + 1] if abs(index[-1]) > length else index  # out of range: no need to spell it out
+    chosen = np.asarray(list(index) if isinstance(index, Iterator) else index)
+    if chosen.dtype == bool and chosen.shape == (length,):
+        return np.flatnonzero(chosen)
+    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+        raise InputError(
+            f"choose {what}s with a slice, a list of whole numbers or a mask of length {length}, not {index!r:.60}"
+        )
+    if len(outside := chosen[(chosen < -length) | (chosen >= length)]):
+        raise OutOfRangeError(f"{what} {outside[0]} is out of range: there are {length}")
+    chosen = chosen.astype(np.int64)
+    return np.where(chosen < 0, chosen + length, chosen)
+
+
+class Series(ABC):
+    """One field of one sample. Index it like an array; only the values asked for are read."""
+
+    def __init__(self, field: Any, stored: StoredField, clock: StoredField, subject: str) -> None:
+        self._field, self._stored, self._subject = field, stored, subject
+        self._clock = clock.arrays["times"]
+        self._clock_name: str = stored.attributes["clock"]
+        self._period = int(clock.attributes["period"])
+        if not 0 < len(self._clock) <= limits.FRAMES or len(self._clock) != stored.attributes["length"]:
+            raise DamagedError(f"its clock has {len(self._clock)} times for {stored.attributes['length']} values")
+        self._grid: Grid | None = None
+        if grid := stored.attributes.get("grid"):
+            self._grid = Grid(int(grid[0]), int(grid[1]), float(grid[2]))
+            check_frame_size(*self._grid[:2])
+
+    def __len__(self) -> int:
+        return len(self._clock)
+
+    def __repr__(self) -> str:
+        return f"<{type(self._field).__name__} {self.dtype} {list(self.shape)} of {self._subject}>"
+
+    @property
+    def times(self) -> np.ndarray:
+        """float64 [T], in seconds."""
+        return clocks.to_seconds(self._clock)
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype: ...
+
+    @abstractmethod
+    def _read(self, frames: np.ndarray) -> Any:
+        """These values, as stored."""
+
+    @abstractmethod
+    def _clip(self, frames: np.ndarray, window: Window | None, allocate: Allocate) -> Any:
+        """These values as a clip has them, seen through the window of the field's camera."""
+
+    def __getitem__(self, index: Any) -> Any:
+        """A number gives one value. A slice or a list, in any order and with repeats or negatives, gives a stack."""
+        if isinstance(index, tuple) and index:
+            if index[0] is Ellipsis:
+                return self[:][index]
+            return self[index[0]][
+                index[1:] if np.ndim(index[0]) == 0 and not isinstance(index[0], slice) else (slice(None), *index[1:])
+            ]
+        single = (
+            not isinstance(index, slice | range | list | Iterator) and index is not Ellipsis and np.ndim(index) == 0
+        )
+        with Reading(self._subject):
+            frames = positions([index] if single else slice(None) if index is Ellipsis else index, len(self))
+            values = self._read(frames)
+        return self._first(values) if single else values
+
+    def _first(self, values: Any) -> Any:
+        return values[0]
+
+    def _blocks(self) -> Iterator[Any]:
+        """All values, a bounded stack at a time."""
+        step = max(1, _ITERATION_BYTES // max(1, int(np.prod(self.shape[1:])) * self.dtype.itemsize))
+        for start in range(0, len(self), step):
+            yield self[start : start + step]
+
+    def __iter__(self) -> Iterator[Any]:
+        for block in self._blocks():
+            yield from block
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)

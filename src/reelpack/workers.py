@@ -1,0 +1,141 @@
+"""Runs tasks on all cores or on a cluster: in a fixed order, with few in flight, and past crashes."""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from reelpack.errors import Error
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class WorkerLostError(Error, RuntimeError):
+    """A worker process died."""
+
+
+def become_worker(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it, even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class LocalWorkers(Executor):
+    """Processes that each take one task at a time, so that a crash fails that task and no other.
+
+    They are loky's, which unlike the standard library's neither fork nor run the user's script again.
+    """
+
+    def __init__(self) -> None:
+        self._latest: dict[Any, Future[Any]] = {}
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        """Starts a new process if all are busy: the caller bounds the tasks in flight."""
+        import loky
+
+        for worker, latest in list(self._latest.items()):
+            if latest.done():
+                try:
+                    self._latest[worker] = worker.submit(fn, *args, **kwargs)
+                    return self._latest[worker]
+                except BrokenExecutor:
+                    del self._latest[worker]
+                    worker.shutdown(kill_workers=True)
+        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        worker = loky.ProcessPoolExecutor(1, initializer=become_worker, initargs=(os.getpid(),), env=one_thread)
+        self._latest[worker] = worker.submit(fn, *args, **kwargs)
+        return self._latest[worker]
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        for worker in self._latest:
+            worker.shutdown(kill_workers=True)
+        self._latest.clear()
+
+
+@dataclass
+class _Task(Generic[Job, Result]):
+    jobs: Sequence[Job]
+    losses: int = 0
+    result: Result | None = None
+    replaced_by: "list[_Task[Job, Result]] | None" = None
+
+
+def _is_lost(error: BaseException | None) -> bool:
+    return isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker"  # Dask's
+
+
+def run_in_order(
+    work: Callable[[Sequence[Job]], Result],
+    groups: Iterable[Sequence[Job]],
+    *,
+    executor: Executor,
+    in_flight: int,
+    on_crash: Callable[[Job], Result],
+    on_done: Callable[[Sequence[Job]], None],
+    tick: float = 0.5,
+) -> Generator[list[Result], None, None]:
+    """`work` of each group, in the groups' order. Yields what has become ready, perhaps nothing, at least each `tick`.
+
+    A group whose worker dies is run again job by job. A job that kills two workers by itself gives `on_crash` of it.
+    """
+    fresh = (_Task[Job, Result](group) for group in groups)
+    order: deque[_Task[Job, Result]] = deque()
+    again: deque[_Task[Job, Result]] = deque()
+    running: dict[Future[Result], _Task[Job, Result]] = {}
+    try:
+        while True:
+            while len(running) < in_flight and (task := again.popleft() if again else next(fresh, None)) is not None:
+                if not task.losses:
+                    order.append(task)
+                try:
+                    running[executor.submit(work, task.jobs)] = task
+                except BrokenExecutor as broken:
+                    raise WorkerLostError(
+                        "the executor lost a worker and takes no more tasks; run it again to go on"
+                    ) from broken
+            if not running:
+                return
+            failure = None
+            for future in wait(running, tick, FIRST_COMPLETED).done:
+                task, error = running.pop(future), future.exception()
+                if not _is_lost(error):
+                    if error is not None:
+                        failure = error
+                        continue
+                    task.result = future.result()
+                elif len(task.jobs) > 1 or task.losses < 2:
+                    losses = 1 if len(task.jobs) > 1 else 2
+                    task.replaced_by = [_Task([job], losses) for job in task.jobs]
+                    again.extend(task.replaced_by)
+                    continue
+                else:
+                    task.result = on_crash(task.jobs[0])
+                on_done(task.jobs)
+            ready = []
+            while order and (order[0].result is not None or order[0].replaced_by is not None):
+                task = order.popleft()
+                order.extendleft(reversed(task.replaced_by or ()))
+                ready += [] if task.result is None else [task.result]
+            yield ready
+            if failure is not None:
+                raise failure
+    finally:
+        for future in running:
+            future.cancel()
