@@ -1,0 +1,119 @@
+"""Training clips from a dataset."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from reelpack import limits
+from reelpack.dataset.clip import Allocator, Clip, ClipReader, Framing
+from reelpack.dataset.items import Draw, Items
+from reelpack.dataset.reader import Dataset
+from reelpack.errors import InputError, UnknownKeyError
+from reelpack.geometry import SizeLike
+from reelpack.layout.meta import column_name
+from reelpack.loading.spacing import Rate, Stride
+from reelpack.options import check_choice, listing, positive, whole
+from reelpack.order import digest
+
+
+class Clips(Items):
+    """Clips of one length from a dataset: one random clip per sample and epoch, or every window.
+
+    `clips[i]` is a dict of the fields and of `key`, `frames`, `times`, `meta`, `valid` and `transform`.
+
+    Args:
+        dataset: From `reelpack.open`.
+        length: Frames in a clip.
+        stride: Take every `stride`-th frame; 1 by default.
+        fps: Instead of `stride`: take the frames nearest to this rate, by their real times.
+        size: `N` or `(height, width)`, or a dict of them by camera. Frames are scaled to cover it, with
+            antialiasing, and cropped.
+        crop: "center" or "random".
+        flip: Mirror half of the clips.
+        fields: The fields to read; all by default.
+        meta: The meta names to return; all by default.
+        short: For a sample too short for one clip: "error", "skip", or "pad" with its last frame, marked not `valid`.
+        step: Give every window, starting this many frames apart (with `fps`, frames at that rate).
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        length: int,
+        stride: int | None = None,
+        fps: float | None = None,
+        size: SizeLike | Mapping[str, SizeLike] | None = None,
+        crop: str = "center",
+        flip: bool = False,
+        fields: Iterable[str] | None = None,
+        meta: Iterable[str] | None = None,
+        short: str = "error",
+        step: int | None = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise InputError(f"Clips takes a dataset from reelpack.open(...), not {dataset!r:.60}")
+        if stride is not None and fps is not None:
+            raise InputError("give stride or fps, not both")
+        check_choice("crop", crop, ("center", "centre", "random"))
+        check_choice("short", short, ("error", "skip", "pad"))
+        check_choice("flip", flip, (False, True))
+        snapshot, length = dataset._snapshot, whole("length", length, 1, limits.FRAMES)
+        self._dataset, self._random_crop, self._flip = dataset, crop == "random", bool(flip)
+        self._spacing: Stride | Rate = (
+            Stride(length, 1 if stride is None else whole("stride", stride, 1, limits.FRAMES))
+            if fps is None
+            else Rate(length, positive("fps", fps))
+        )
+        self._step = None if step is None else whole("step", step)
+        self._reader = ClipReader(snapshot.schema, snapshot.manifest.items, fields=fields, size=size)
+        self._meta = self._meta_names(meta)
+        self._extents = self._spacing.extents(dataset._numbers("frames"), dataset._numbers("seconds"))
+        # Items are numbered sample by sample; this is where each sample's items end.
+        self._ends = np.cumsum(self._counts(short))
+        snapshot.warm()
+
+    def _meta_names(self, meta: Iterable[str] | None) -> list[str]:
+        snapshot = self._dataset._snapshot
+        known = snapshot.manifest.meta
+        names = list(known if meta is None else [meta] if isinstance(meta, str) else meta)
+        if unknown := [name for name in names if name not in known]:
+            raise UnknownKeyError(f"{snapshot.root}: there is no meta {listing(unknown)}; it has {listing(known)}")
+        snapshot.index.table([column_name(name) for name in names])  # loaded now, so that forked workers share them
+        return names
+
+    def _counts(self, short: str) -> np.ndarray:
+        """How many items each sample gives."""
+        spare = self._extents - self._spacing.span
+        if short == "error" and len(too_short := np.flatnonzero(spare < 0)):
+            first = self._dataset.select(too_short[:1])._columns(["key", "frames", "seconds"]).to_pylist()[0]
+            raise InputError(
+                f"{self._dataset._snapshot.root}: sample {first['key']!r} has {first['frames']} frames "
+                f"({first['seconds']:.3g} s), but {self._spacing}. {len(too_short)} of {len(spare)} samples are too "
+                'short; pass short="skip" or short="pad"'
+            )
+        windows = 1 if self._step is None else spare // self._step + 1
+        return np.where(spare < 0, int(short == "pad"), windows)
+
+    def __len__(self) -> int:
+        return int(self._ends[-1]) if len(self._ends) else 0
+
+    def _position(self, item: int) -> int:
+        return int(self._ends.searchsorted(item, "right"))
+
+    def _key(self, item: int) -> str:
+        return self._dataset[self._position(item)].key
+
+    def _read(self, draw: Draw, allocator: Allocator) -> Clip:
+        position = self._position(draw.item)
+        snapshot, row = self._dataset._snapshot, self._dataset._row(position)
+        heads = snapshot.heads(row)
+        clock, extent = heads[heads.leader]._clock, int(self._extents[position])
+        start, x, y, side = ((number >> 11) / 2**53 for number in digest("clip", draw.seed, draw.epoch, draw.item)[:4])
+        if self._step is None:
+            frames, real = self._spacing.random_frames(start, extent, clock)
+        else:
+            window = draw.item - (int(self._ends[position - 1]) if position else 0)
+            frames, real = self._spacing.frames_at(window * self._step, extent, clock)
+        framing = Framing((x, y) if self._random_crop else None, self._flip and side < 0.5)
+        return self._reader.read(heads, frames, real, snapshot.index.meta(row, self._meta), framing, allocator)

@@ -1,0 +1,124 @@
+"""Batches for a training loop, on any number of ranks, with exact resume."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from reelpack.dataset.items import Items
+from reelpack.errors import DamagedError, InputError
+from reelpack.loading.batches import Batches
+from reelpack.loading.threads import read_ahead
+from reelpack.options import check_choice, listing, whole
+from reelpack.workers import cores
+
+# Past this, threads mostly wait for the interpreter lock.
+_MOST_DEFAULT_THREADS = 8
+
+
+class Loader:
+    """Batches of clips as NumPy arrays, which `torch.from_numpy` takes without a copy.
+
+    Each loop runs to the end of the present epoch. The batches depend on the seed and the position alone, never on
+    threads or timing.
+
+    Args:
+        clips: `Clips`, or what `Dataset.map` returns.
+        batch_size: Clips in a batch, on each rank.
+        seed: Decides the order, and each clip's start, crop and flip. Give every rank the same.
+        shuffle: False keeps the dataset's order.
+        rank: This process's number among `world_size`. Every rank gets equally many batches.
+        world_size: The number of processes that share each epoch.
+        last: An epoch's uneven last batch is dropped ("drop") or filled with clips that are not `valid` ("pad").
+        threads: Clips decoded at once; by default one per core, up to 8.
+        prefetch: Batches read ahead.
+        skip_bad: How many damaged samples may be replaced by a seeded redraw before one raises. See `skipped`.
+    """
+
+    def __init__(
+        self,
+        clips: Items,
+        *,
+        batch_size: int = 1,
+        seed: int = 0,
+        shuffle: bool = True,
+        rank: int = 0,
+        world_size: int = 1,
+        last: str = "drop",
+        threads: int | None = None,
+        prefetch: int = 2,
+        skip_bad: int = 0,
+    ) -> None:
+        if not isinstance(clips, Items):
+            raise InputError(f"Loader takes reelpack.Clips(dataset, ...) or dataset.map(...), not {clips!r:.60}")
+        check_choice("last", last, ("drop", "pad"))
+        batch_size, world_size = whole("batch_size", batch_size), whole("world_size", world_size)
+        rank, seed = whole("rank", rank, 0, world_size - 1), whole("seed", seed, 0)
+        self._threads = min(cores(), _MOST_DEFAULT_THREADS) if threads is None else max(1, whole("threads", threads, 0))
+        self._prefetch, self._skip_bad = whole("prefetch", prefetch, 0), whole("skip_bad", skip_bad, 0)
+        schedule = clips._schedule(batch_size * world_size, seed=seed, shuffle=shuffle, pad=last == "pad")
+        slots = range(rank * batch_size, (rank + 1) * batch_size)
+        self._batches = Batches(clips, schedule, slots, seed, last == "pad", self._skip_bad > 0)
+        # What gives a position its meaning.
+        self._order = {
+            "seed": seed,
+            "shuffle": bool(shuffle),
+            "clips": len(clips),
+            "global_batch_size": batch_size * world_size,
+            "last": last,
+        }
+        self._position = 0
+        self._skipped: dict[str, str] = {}
+
+    def __len__(self) -> int:
+        """Batches in a whole epoch."""
+        return len(self._batches.schedule)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next batch belongs to, from 0."""
+        return self._position // len(self)
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The bad samples that this loader has skipped: the cause, by key."""
+        return dict(self._skipped)
+
+    def __iter__(self) -> Iterator[Any]:
+        end = (self.epoch + 1) * len(self)
+        while end - len(self) <= self._position < end:
+            counts = range(self._position, end)
+            with closing(read_ahead(self._batches, counts, self._threads, self._prefetch)) as batches:
+                for count, (batch, faults) in zip(counts, batches, strict=True):
+                    self._note(faults)
+                    self._position = count + 1
+                    yield batch
+                    if self._position != count + 1:  # A state was loaded meanwhile, so what we read ahead is stale.
+                        break
+
+    def _note(self, faults: list[tuple[str, Exception]]) -> None:
+        for key, error in faults:
+            if key not in self._skipped:
+                if len(self._skipped) >= self._skip_bad:
+                    raise DamagedError(
+                        f"{error}. That is more than skip_bad={self._skip_bad} allows, after {listing(self._skipped)}; "
+                        "`reelpack verify` lists them all"
+                    ) from error
+                self._skipped[key] = str(error)
+                warnings.warn(f"skipping a bad sample: {error}", stacklevel=3)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that the loop received. It is plain JSON, and the same on every rank."""
+        return {"position": self._position, **self._order}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved position, in constant time. `world_size` may differ if `batch_size` makes up for it."""
+        if not isinstance(state, Mapping) or not state.keys() >= {"position", *self._order}:
+            raise InputError(f"expected what Loader.state_dict() returns, not {state!r:.80}")
+        for name, value in self._order.items():
+            if state[name] != value:
+                raise InputError(
+                    f"the state was saved with {name}={state[name]!r} but this loader has {value!r}, so its position "
+                    "would mean other batches; build the loader as it was"
+                )
+        self._position = whole("position", state["position"], 0)
