@@ -1,0 +1,84 @@
+"""Pack videos with what belongs to each frame once, then read any clip back, frame-exact and fast."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from reelpack.errors import (
+    DamagedError,
+    DeniedError,
+    Error,
+    ExistsError,
+    InputError,
+    MissingExtraError,
+    NotFoundError,
+    OutOfRangeError,
+    StorageError,
+    UnknownKeyError,
+    VersionError,
+)
+
+if TYPE_CHECKING:
+    from reelpack.dataset.reader import Dataset, open
+    from reelpack.dataset.sample import Sample
+    from reelpack.dataset.writer import Writer, create
+    from reelpack.fields.base import Field
+    from reelpack.fields.series import Series
+    from reelpack.fields.video import Video
+    from reelpack.loading.clips import Clips
+    from reelpack.loading.loader import Loader
+    from reelpack.packing.pack import pack
+    from reelpack.packing.run import PackReport
+
+__version__ = "1.0.0"
+
+__all__ = [
+    "Clips",
+    "DamagedError",
+    "Dataset",
+    "DeniedError",
+    "Error",
+    "ExistsError",
+    "Field",
+    "InputError",
+    "Loader",
+    "MissingExtraError",
+    "NotFoundError",
+    "OutOfRangeError",
+    "PackReport",
+    "Sample",
+    "Series",
+    "StorageError",
+    "UnknownKeyError",
+    "VersionError",
+    "Video",
+    "Writer",
+    "create",
+    "open",
+    "pack",
+]
+
+# Names load on first use, so that `reelpack --help` answers without FFmpeg or Arrow.
+_HOMES = {
+    "dataset.reader": ("Dataset", "open"),
+    "dataset.sample": ("Sample",),
+    "dataset.writer": ("Writer", "create"),
+    "fields.base": ("Field",),
+    "fields.series": ("Series",),
+    "fields.video": ("Video",),
+    "loading.clips": ("Clips",),
+    "loading.loader": ("Loader",),
+    "packing.pack": ("pack",),
+    "packing.run": ("PackReport",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"reelpack.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'reelpack' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,3 @@
+from reelpack.cli import main
+
+main()

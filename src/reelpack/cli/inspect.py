@@ -1,0 +1,66 @@
+"""`reelpack info` and `reelpack verify`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+import reelpack
+from reelpack.cli.output import DatasetArgument, count_text, say, size_text
+from reelpack.progress import progress_bar
+
+
+def info(
+    dataset: DatasetArgument, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Show what a dataset holds."""
+    from reelpack.dataset.summary import summarise
+
+    opened = reelpack.open(dataset)
+    summary = summarise(opened)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+        return
+    say(
+        f"{dataset}: {count_text(len(opened), 'sample')}, {size_text(summary['bytes'])}, "
+        f"format version {summary['version']}"
+    )
+    for name, digits in (("frames", 0), ("seconds", 1)) if len(opened) else ():
+        low, middle, high, total = (f"{summary[name][what]:,.{digits}f}" for what in ("min", "median", "max", "total"))
+        say(f"{name:8} {total} in all; {low} to {high} a sample, median {middle}")
+    if sizes := [f"{size['width']}x{size['height']} ({size['samples']:,})" for size in summary["common_sizes"]]:
+        others = summary["distinct_sizes"] - len(sizes)
+        say(f"sizes    {', '.join(sizes)}{f' and {others:,} more' if others else ''}")
+    for name, field in opened.fields.items():
+        own = summary["fields"][name]
+        each = f", {size_text(own['bytes'] / own['values'])} each" if own["values"] else ""
+        say(
+            f"field    {name} = {field}: "
+            f"{count_text(own['samples'], 'sample')}, {count_text(own['values'], 'value')}{each}"
+        )
+    if summary["meta"]:
+        say(f"meta     {', '.join(f'{name} ({kind})' for name, kind in summary['meta'].items())}")
+    if len(opened):
+        say(f"keys     {', '.join(sample.key for sample in opened[:3])}{', ...' if len(opened) > 3 else ''}")
+
+
+def verify(
+    dataset: DatasetArgument,
+    decode: Annotated[bool, typer.Option("--decode", help="Also decode every frame.")] = False,
+) -> None:
+    """Check every stored byte against its checksum.
+
+    Names each damaged sample, and exits 1 if there is one.
+    """
+    from reelpack.dataset.verify import faults
+
+    opened, damaged = reelpack.open(dataset), 0
+    with progress_bar("Verifying", len(opened), shown=True) as advance:
+        for fault in faults(opened, decode=decode, advance=advance):
+            damaged += 1
+            say(f"damaged: {fault}", error=True)
+    say(
+        f"{dataset}: {count_text(len(opened), 'sample')} checked, {f'{damaged:,} damaged' if damaged else 'all sound'}."
+    )
+    if damaged:
+        raise typer.Exit(1)

@@ -1,0 +1,30 @@
+"""How commands speak."""
+
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+# Something was skipped or is missing; the rest was done.
+EXIT_INCOMPLETE = 3
+
+DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset.", show_default=False)]
+
+
+def say(line: str = "", *, error: bool = False) -> None:
+    """Print one line. A key or a caption in it cannot move the cursor, change colours or start another line."""
+    stream = sys.stderr if error else sys.stdout
+    line = re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], line)
+    encoding = stream.encoding or "utf-8"
+    print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def size_text(size: float) -> str:
+    from rich.filesize import decimal
+
+    return decimal(round(size))
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

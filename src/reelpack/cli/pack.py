@@ -1,0 +1,71 @@
+"""`reelpack pack`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+import reelpack
+from reelpack.cli.output import EXIT_INCOMPLETE, count_text, say, size_text
+
+if TYPE_CHECKING:
+    from reelpack.packing.run import PackReport
+
+
+def say_report(report: "PackReport", dataset: str) -> None:
+    for key, cause in report.skipped.items():
+        say(f"skipped {key}: {cause}", error=True)
+    for key in report.changed:
+        say(f"changed {key}: the source is not the one that was packed; delete the sample to pack it anew", error=True)
+    for warning in report.warnings:
+        say(f"warning: {warning}", error=True)
+    notes = [f"{report.already_packed:,} already there"] if report.already_packed else []
+    notes += [f"{len(report.changed):,} changed at the source"] if report.changed else []
+    notes += [f"{len(report.skipped):,} skipped", count_text(len(report.warnings), "warning")]
+    say(
+        f"Packed {count_text(report.packed, 'sample')} into {dataset}: "
+        f"{size_text(report.bytes_in)} in, {size_text(report.bytes_out)} out; {', '.join(notes)}."
+    )
+
+
+def pack(
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Videos, folders or globs.")],
+    output: Annotated[str, Option("--output", "-o", metavar="DATASET", help="The dataset to make or go on with.")],
+    short_side: Annotated[int | None, Option(help="Shrink frames to this short side, in pixels.")] = None,
+    profile: Annotated[str, Option(help="fast, compact, jpeg, lossless or copy.")] = "fast",
+    fps: Annotated[float | None, Option(help="Keep only the frames nearest to this rate.")] = None,
+    crf: Annotated[float | None, Option(help="Quality under fast and compact: 1 (best) to 51.")] = None,
+    quality: Annotated[int | None, Option(help="Quality under jpeg: 1 to 100 (best).")] = None,
+    stream: Annotated[int | None, Option(help="The number of the stream to take from each file.")] = None,
+    image_fps: Annotated[float | None, Option(help="The rate of folders of images; 30 by default.")] = None,
+    meta: Annotated[str | None, Option(metavar="TABLE", help="CSV, JSON Lines or Parquet, a row per video.")] = None,
+    meta_key: Annotated[str | None, Option(metavar="COLUMN", help="The column that names the videos.")] = None,
+    root: Annotated[str | None, Option(metavar="FOLDER", help="Keys are paths below this folder.")] = None,
+    workers: Annotated[int | None, Option(help="Videos packed at once; by default one per core.")] = None,
+) -> None:
+    """Pack videos into a dataset.
+
+    Run again, it packs only what is missing. Exits 3 if it had to skip a source.
+    """
+    try:
+        report = reelpack.pack(
+            sources,
+            output,
+            short_side=short_side,
+            profile=profile,
+            fps=fps,
+            crf=crf,
+            quality=quality,
+            stream=stream,
+            image_fps=image_fps,
+            meta=meta,
+            meta_key=meta_key,
+            root=root,
+            workers=workers,
+        )
+    except KeyboardInterrupt:
+        say("Stopped. What was committed is whole; the same command packs the rest.", error=True)
+        raise typer.Exit(130) from None
+    say_report(report, output)
+    if report.skipped:
+        raise typer.Exit(EXIT_INCOMPLETE)

@@ -1,0 +1,1 @@
+"""Many sources to a dataset."""

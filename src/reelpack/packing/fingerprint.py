@@ -1,0 +1,32 @@
+"""Notices that a source is no longer the one that was packed under its key."""
+
+import zlib
+
+from reelpack.codecs.images import IMAGE_SUFFIXES
+from reelpack.codecs.inputs import files_in
+from reelpack.dataset.job import Job
+
+
+def _checksum(job: Job) -> str:
+    if job.source.remote:  # It would be a second download.
+        return ""
+    checksum = 0
+    for path in files_in(job.source, IMAGE_SUFFIXES) if job.stat.is_folder else [job.source]:
+        with path.open() as file:
+            while block := file.read(1 << 20):
+                checksum = zlib.crc32(block, checksum)
+    return f"{checksum:08x}"
+
+
+def fingerprint(job: Job) -> str:
+    return f"{job.stat.size}:{job.stat.modified:.6f}:{_checksum(job)}"
+
+
+def has_changed(job: Job, stored: str | None) -> bool:
+    """A file that was only copied or touched has not changed. Only then is it read again."""
+    if stored is None or stored.count(":") != 2:
+        return False
+    size, modified, checksum = stored.split(":")
+    if size != str(job.stat.size):
+        return True
+    return modified != f"{job.stat.modified:.6f}" and checksum != "" and _checksum(job) not in (checksum, "")

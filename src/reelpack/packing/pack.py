@@ -1,0 +1,73 @@
+"""`reelpack.pack`: from sources to a dataset."""
+
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import replace
+
+from reelpack.codecs.inputs import is_path
+from reelpack.dataset.target import Target
+from reelpack.fields.video import Video
+from reelpack.options import listing, positive, whole
+from reelpack.packing.join import Joined, join
+from reelpack.packing.run import PackReport, missing_jobs, run_jobs
+from reelpack.packing.sources import FIELD, find_videos
+from reelpack.progress import progress_bar
+from reelpack.storage import PathLike, locate
+from reelpack.workers import cores
+
+
+def pack(
+    sources: PathLike | Iterable[PathLike],
+    dataset: PathLike,
+    *,
+    short_side: int | None = None,
+    profile: str = "fast",
+    fps: float | None = None,
+    crf: float | None = None,
+    quality: int | None = None,
+    stream: int | None = None,
+    image_fps: float | None = None,
+    meta: PathLike | None = None,
+    meta_key: str | None = None,
+    root: PathLike | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> PackReport:
+    """Pack videos into the field `rgb` of a dataset, on all cores. Run again, it packs only what is missing.
+
+    A broken video is skipped and named in the report. `short_side`, `profile`, `fps`, `crf`, `quality` and `stream`
+    are as for `Video`.
+
+    Args:
+        sources: Video files, folders and globs. A folder of images is one video.
+        dataset: Where to write.
+        image_fps: The rate that folders of images were recorded at; 30 by default.
+        meta: A CSV, JSON Lines or Parquet table with a row for each video.
+        meta_key: The table's column that names the videos; by default the one that names the most.
+        root: Keys are paths below this folder; by default, below the source that a video was found in.
+        workers: Tasks in flight; by default one for each core.
+        executor: Run the tasks here, and not in local processes.
+        progress: Show a progress bar on a terminal.
+    """
+    video = Video(short_side=short_side, profile=profile, fps=fps, crf=crf, quality=quality, stream=stream)
+    workers = cores() if workers is None else whole("workers", workers)
+    image_fps = None if image_fps is None else positive("image_fps", image_fps)
+    found = find_videos([sources] if is_path(sources) else sources, root, image_fps)  # type: ignore[list-item,arg-type]
+    report, jobs, joined = PackReport(), found.jobs, Joined()
+    table = None if meta is None else locate(meta)
+    if others := [path for path in found.passed_over if path != str(table)]:
+        report.warnings.append(f"{len(others)} files were passed over as not being videos: {listing(others, 5)}")
+    if table is not None:
+        joined = join(table, {job.key: job.source.path for job in jobs}, meta_key)
+        jobs = [replace(job, meta=joined.meta.get(job.key, {})) for job in jobs]
+        report.warnings += joined.warnings
+
+    with closing(Target(locate(dataset), {FIELD: video}, append=True)) as target:
+        missing = missing_jobs(target, jobs, report)
+        with progress_bar("Packing", len(missing), progress) as advance:
+            run_jobs(
+                target, missing, report, meta_types=joined.types, workers=workers, executor=executor, advance=advance
+            )
+    return report

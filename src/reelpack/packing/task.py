@@ -1,0 +1,53 @@
+"""What a worker does: encode a run of jobs into one part, straight into the dataset."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from reelpack.dataset.encode import check_key, encode_sample, plain_meta
+from reelpack.dataset.job import Job
+from reelpack.dataset.schema import Schema
+from reelpack.errors import DeniedError, InputError, NotFoundError, UnknownKeyError
+from reelpack.layout import meta
+from reelpack.layout.manifest import Manifest
+from reelpack.layout.part import Receipt, agree, write_part
+from reelpack.layout.record import Record
+from reelpack.packing.fingerprint import fingerprint
+from reelpack.storage import Location
+
+# These say that one source is unusable. Any other error would strike the next source too, and ends the run.
+_BAD_SOURCE = (InputError, UnknownKeyError, NotFoundError, DeniedError)
+
+
+@dataclass
+class Outcome:
+    receipt: Receipt | None = None
+    skipped: dict[str, str] = field(default_factory=dict)  # the cause, by key
+    warnings: list[tuple[str, str]] = field(default_factory=list)  # key and text
+
+
+def pack_part(root: Location, owner: str, manifest: Manifest, jobs: Sequence[Job]) -> Outcome:
+    schema, outcome = Schema.from_options(manifest.fields), Outcome()
+
+    def records() -> Iterator[Record]:
+        types, items = manifest.meta, manifest.items
+        for job in jobs:
+            try:
+                source, draft = fingerprint(job), job.load()
+                draft = replace(draft, meta=plain_meta(draft.meta) | dict(job.meta))
+                record, warnings = encode_sample(schema, check_key(job.key), draft)
+                types, items = meta.widen(types, meta.types_of(record.meta, types)), agree(items, record.items)
+            except _BAD_SOURCE as error:
+                outcome.skipped[job.key] = str(error).removeprefix(f"field {next(iter(schema.fields))!r}: ")
+                continue
+            outcome.warnings += [(job.key, text) for text in warnings]
+            yield replace(record, columns=record.columns | {"_source": source})
+
+    encoded = records()
+    if (first := next(encoded, None)) is not None:
+        outcome.receipt = write_part(root, owner, enumerate(chain([first], encoded)), manifest.meta)
+    return outcome
+
+
+def crashed(job: Job) -> Outcome:
+    return Outcome(skipped={job.key: f"{job.source}: it crashed its worker twice, or ran it out of memory"})

@@ -1,0 +1,19 @@
+"""A progress bar on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress_bar(label: str, total: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Gives a function that advances the bar. It is drawn only on a terminal or in a notebook."""
+    from rich import console, progress
+
+    terminal = console.Console(stderr=True)
+    columns = (label, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
+    hidden = not (shown and total and (terminal.is_terminal or terminal.is_jupyter))
+    with progress.Progress(
+        *columns, console=terminal, transient=True, disable=hidden, speed_estimate_period=600
+    ) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda count: bar.advance(task, count)

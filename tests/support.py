@@ -1,0 +1,97 @@
+"""What many tests share: frames that say which they are, an FFmpeg oracle, and the outside sample files."""
+
+import io
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+import reelpack
+
+PROJECT = Path(__file__).resolve().parent.parent
+SAMPLES = PROJECT.parent / "shared" / "samples"
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the sample files in ../shared")
+
+_BITS = 12
+
+
+def truth(folder):
+    """The right answers for a folder of samples; empty where there are no samples."""
+    path = SAMPLES / folder / "truth.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def numbered_frame(number, height=48, width=96):
+    """The top half spells `number` (below 4096) in bars; the bottom half is a colour ramp that moves."""
+    y, x = np.mgrid[:height, :width]
+    ramp = [40 + 170 * x / width, 128 + 70 * np.sin(x / 15 + number / 4), 220 - 170 * y / height]
+    frame = np.stack(ramp, axis=-1).astype(np.uint8)
+    frame[: height // 2] = (255 * (number >> (np.arange(width) * _BITS // width) & 1))[:, None]
+    return frame
+
+
+def numbered(count, height=48, width=96, first=0):
+    return np.stack([numbered_frame(first + i, height, width) for i in range(count)])
+
+
+def number_of(frame):
+    """The number on an uncropped frame of any size."""
+    height, width = frame.shape[:2]
+    bars = frame[height // 4, ((np.arange(_BITS) + 0.5) * width / _BITS).astype(int)].mean(axis=1) > 128
+    return int(bars @ (1 << np.arange(_BITS)))
+
+
+def numbers_of(frames):
+    return [number_of(frame) for frame in frames]
+
+
+def write_video(target, frames, *, fps=25, codec="libx264", pixel_format="yuv420p", options=None, format=None):
+    """An ordinary video, written by FFmpeg without reelpack."""
+    if isinstance(target, Path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(target) if isinstance(target, Path) else target, "w", format=format) as container:
+        stream = container.add_stream(codec, fps, options or {})
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = pixel_format
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+    return target
+
+
+def sequential_decode(source):
+    """Every frame of a path or of bytes, by a plain FFmpeg decode. It does not rotate."""
+    with av.open(io.BytesIO(source) if isinstance(source, bytes) else str(source)) as container:
+        return np.stack([frame.to_ndarray(format="rgb24", threads=1) for frame in container.decode(video=0)])
+
+
+def stored_files(dataset, key):
+    """A sample's files by suffix, found with `tarfile` alone."""
+    for shard in sorted(Path(dataset).glob("shards/*.tar")):
+        with tarfile.open(shard) as tar:
+            files = {info.name: tar.extractfile(info).read() for info in tar}
+        for name, data in files.items():
+            row, _, suffix = name.partition(".")
+            if suffix == "json" and json.loads(data)["key"] == key:
+                return {other.partition(".")[2]: files[other] for other in files if other.startswith(f"{row}.")}
+    raise KeyError(key)
+
+
+def numbered_dataset(path, lengths, *, height=48, width=96, **video):
+    """Sample `i` is `v{i}`, with frames numbered from `100 * i` (modulo 4000) and the meta `label` and `split`."""
+    with reelpack.create(path, {"rgb": reelpack.Video(**video)}) as out:
+        for i, length in enumerate(lengths):
+            meta = {"label": i, "split": "val" if i % 3 == 2 else "train"}
+            out.add(f"v{i}", {"rgb": numbered(length, height, width, first=100 * i % 4000)}, meta=meta)
+    return reelpack.open(path)
+
+
+def run_cli(*arguments, **options):
+    """The real command, in a process of its own."""
+    command = [sys.executable, "-m", "reelpack", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
