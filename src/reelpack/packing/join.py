@@ -1,11 +1,26 @@
 """Joins the rows of a table to videos."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from reelpack.errors import InputError
+from reelpack.errors import InputError, NotFoundError, naming
+from reelpack.layout import meta
+from reelpack.options import listing
+from reelpack.packing.names import Match, Names
+from reelpack.packing.tables import Table, read_table
 from reelpack.storage import Location
+
+# Names that a key column goes by, the most telling first, without what is not a letter.
+_KEY_NAMES = (
+    "key",
+    "(video|clip|file|rel|relative|full)?(path|file|filename)|(video|clip)(name)?",
+    "(video|clip|file|sample|youtube)id",
+    "id|name",
+)
+
+Matches = dict[int, Match]  # by row
 
 
 @dataclass
@@ -15,6 +30,134 @@ class Joined:
     warnings: list[str] = field(default_factory=list)
 
 
+def _telling(column: str) -> int:
+    letters = re.sub(r"[\W_]", "", column.lower())
+    return next((len(_KEY_NAMES) - at for at, name in enumerate(_KEY_NAMES) if re.fullmatch(name, letters)), 0)
+
+
+def _matches(cells: list[Any], names: Names) -> Matches:
+    cells = [cell if type(cell) in (str, int, float) else None for cell in cells]
+    found = {cell: match for cell in set(cells) if (match := names.find(cell))}
+    matches = {row: found[cell] for row, cell in enumerate(cells) if cell in found}
+    # If some rows spell out the videos' own folder, as train/a.mp4 does, then val/b.mp4 is not our b.mp4.
+    if any(not m.elsewhere and _depth(cell) > _depth(m.keys[0]) for cell, m in found.items()):
+        return {row: match for row, match in matches.items() if not match.elsewhere}
+    return matches
+
+
+def _depth(name: object) -> int:
+    text = str(name).replace("\\", "/").removeprefix("./")
+    return text.count("/")
+
+
+def _choose(table: Table, names: Names) -> tuple[str, Matches] | None:
+    """The column that names the most videos. Numbers count for less: labels too match 1.mp4 and 2.mp4."""
+    found, scores = {}, {}
+    any_telling = any(map(_telling, table.written))
+    for column, cells in table.written.items():
+        matches = _matches(cells, names)
+        numeric = all(re.fullmatch(r"[0-9]+(\.0)?", str(cells[row])) for row in matches)
+        if matches and not (numeric and any_telling and not _telling(column)):
+            named = sum({match.keys[0]: len(match.keys) == 1 or 0.9 for match in matches.values()}.values())
+            found[column], scores[column] = matches, (named / 2 if numeric else named, _telling(column))
+    best = [column for column, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        first, *others = ({row: match.keys for row, match in found[column].items()} for column in best)
+        if any(other != first for other in others):
+            raise InputError(f"the columns {listing(best)} name equally many videos; choose one with --meta-key")
+    return (best[0], found[best[0]]) if best else None
+
+
+def _rows_by_key(table: Table, column: str, matches: Matches) -> dict[str, list[int]]:
+    """Each video's rows: those that spell its name best."""
+    rows: dict[str, list[int]] = {}
+    for row, match in matches.items():
+        if len(match.keys) > 1:
+            raise InputError(
+                f"row {table.numbers[row]}: {table.written[column][row]!r} is ambiguous, as it could be any of "
+                f"{listing(match.keys, 5)}; write the whole key, with folder and suffix"
+            )
+        own = rows.get(key := match.keys[0])
+        if own is None or match[1:] < matches[own[0]][1:]:
+            rows[key] = [row]
+        elif match[1:] == matches[own[0]][1:]:
+            own.append(row)
+            for name, cells in table.columns.items():
+                if name != column and repr(cells[row]) != repr(cells[own[0]]):  # NaN is not equal to itself.
+                    raise InputError(
+                        f"rows {table.numbers[own[0]]} and {table.numbers[row]} both name {key!r} but differ in "
+                        f"{name!r} ({cells[own[0]]!r:.40} and {cells[row]!r:.40}); keep one row for each video"
+                    )
+    return rows
+
+
+def _typed(cells: list[Any]) -> tuple[list[Any], str | None]:
+    """A column's plain values and their type. Values of several types are kept as they are, as JSON."""
+    values = [meta.plain(cell) for cell in cells]
+    kinds = {meta.type_of(value) for value in values if value is not None}
+    types: dict[str, str] = {}
+    try:
+        for kind in sorted(kinds):
+            types = meta.widen(types, {"": kind})
+    except InputError:
+        return values, "json"
+    if types.get("") == "float":
+        values = [value if value is None else float(value) for value in values]
+    elif types.get("") == "float[]":
+        values = [value and [item if item is None else float(item) for item in value] for value in values]
+    return values, types.get("")
+
+
+def _key_column(table: Table, names: Names, given: str | None) -> tuple[str, Matches]:
+    if given is None:
+        likeliest = max(table.written, key=_telling)
+        return _choose(table, names) or (likeliest, {})
+    alike = [given] if given in table.written else [name for name in table.written if name.lower() == given.lower()]
+    if len(alike) != 1:
+        raise InputError(f"it has no column {given!r}; give one of {listing(table.written)} as --meta-key")
+    return alike[0], _matches(table.written[alike[0]], names)
+
+
+def _join(table: Table, paths: Mapping[str, str], names: Names, key_column: str | None) -> Joined:
+    if not table.numbers or not table.columns:
+        raise InputError("it has no rows")
+    column, matches = _key_column(table, names, key_column)
+    cells = table.written[column]
+    if not matches:
+        raise InputError(
+            f"no row names a video: the column {column!r} holds {listing(cells, 3)}, and the videos are "
+            f"{listing(paths, 3)}; write their keys or file names, and choose the column with --meta-key"
+        )
+    rows = _rows_by_key(table, column, matches)
+    joined = Joined({key: {} for key in rows}, warnings=list(table.warnings))
+    for name, own in table.columns.items():
+        if name == column == "key":
+            continue
+        with naming(f"column {name!r}"):
+            values, kind = _typed(own)
+        if kind is not None:
+            joined.types[meta.check_text(name)] = kind
+            for key, (row, *_) in rows.items():
+                joined.meta[key][name] = values[row]
+    used = {row for own in rows.values() for row in own}
+    if spare := [cell or f"row {table.numbers[row]}" for row, cell in enumerate(cells) if row not in used]:
+        joined.warnings.append(f"no video for {len(spare):,} of {len(cells):,} rows: {listing(spare, 5)}")
+    if bare := [key for key in paths if key not in rows]:
+        joined.warnings.append(f"no row for {len(bare):,} of {len(paths):,} videos: {listing(bare, 5)}")
+    return joined
+
+
 def join(table: Location, paths: Mapping[str, str], key_column: str | None) -> Joined:
     """Each video's row. `paths` holds each key's full path."""
-    raise InputError(f"{table}: tables cannot be joined yet")
+    if not table.is_file():
+        raise NotFoundError(f"{table}: no such table")
+    names = Names(paths)
+    with naming(table):
+        read = read_table(
+            table,
+            is_key_name=lambda cell: cell == key_column or _telling(cell) > 0,
+            names_video=lambda cell: names.find(cell) is not None,
+        )
+        joined = _join(read, paths, names, key_column)
+    joined.warnings = [f"{table}: {warning}" for warning in joined.warnings]
+    return joined

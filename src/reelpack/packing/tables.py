@@ -1,0 +1,152 @@
+"""Reads a table of meta: CSV as spreadsheets save it, JSON Lines or Parquet."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reelpack.errors import InputError
+from reelpack.packing.cells import Cells, typed
+from reelpack.storage import Location
+
+_SAMPLE_ROWS = 100  # in which the delimiter and the header are looked for
+_CELL_CHARACTERS = 1 << 24
+
+Test = Callable[[str], bool]
+
+
+@dataclass
+class Table:
+    columns: dict[str, list[Any]]
+    written: dict[str, list[Any]]  # the same cells before they were given types
+    numbers: Sequence[int]  # each row's, as the user's own program shows it
+    warnings: list[str] = field(default_factory=list)
+
+
+def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[list[str]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for row in reader:
+            yield [cell.strip() for cell in row]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "expected after" in str(error):  # Padding after a closing quote.
+            raise
+        raise InputError(f"line {line}: {error}; look there for a quote that is never closed") from error
+
+
+def _delimiter(text: str) -> str:
+    """The one that splits most rows alike. Commas come last, since they are also in captions and numbers."""
+
+    def agreeing(delimiter: str) -> int:
+        rows = islice(_rows(text[: 1 << 20], delimiter, strict=False), _SAMPLE_ROWS)
+        return max(Counter(len(row) for row in rows if len(row) > 1 and any(row)).values(), default=0)
+
+    counts = {delimiter: agreeing(delimiter) for delimiter in "\t;|,"}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else ","
+
+
+def _header(rows: list[list[str]], is_key_name: Test, names_video: Test) -> int:
+    """The row above all videos that is most like a header; those above it are titles."""
+    scores: dict[int, tuple[bool, bool, int]] = {}
+    for at, row in enumerate(rows[:_SAMPLE_ROWS]):
+        telling = any(map(is_key_name, row))
+        if any(names_video(cell) and not is_key_name(cell) and not (telling and cell.isdigit()) for cell in row):
+            break
+        if filled := [cell for cell in row if cell]:
+            words = sum(not re.fullmatch(r"[\d\W]+|.*\.\w{2,4}", cell) for cell in filled)
+            scores[at] = (len(filled) > 1, telling, words)
+    if not scores:
+        raise InputError("it has no header; add a first row with the names of the columns")
+    return max(scores, key=scores.__getitem__)
+
+
+def _read_csv(text: str, is_key_name: Test, names_video: Test) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
+    declared = re.match(r'"?sep=([^\r\n"])"?[\r\n]', text, re.IGNORECASE)
+    delimiter = declared[1] if declared else _delimiter(text)
+    try:
+        rows = list(_rows(text, delimiter, strict=True))
+    except csv.Error:
+        rows = list(_rows(text, delimiter, strict=False))
+    if declared:
+        rows[0] = []
+    at = _header(rows, is_key_name, names_video)
+    header = rows[at]
+    numbers = [number for number, row in enumerate(rows, 1) if number > at + 1 and any(row) and row != header]
+    rows = [rows[number - 1] for number in numbers]
+    for number, row in zip(numbers, rows, strict=True):
+        if any(row[len(header) :]):
+            raise InputError(
+                f"row {number} has {len(row)} cells and the header (row {at + 1}) has {len(header)}; "
+                f"put quotes around cells that hold {delimiter!r}"
+            )
+    columns: dict[str, Cells] = {}
+    for place, name in enumerate(header):
+        cells = [row[place] or None if place < len(row) else None for row in rows]
+        if name in columns:
+            raise InputError(f"two columns are named {name!r}; rename one")
+        if name or any(cells):
+            columns[name or f"column_{place + 1}"] = cells
+    values, warnings = typed(columns, delimiter)
+    return Table(values, columns, numbers, warnings)
+
+
+def _read_json(text: str) -> Table:
+    rows, first = {}, 1
+    try:
+        if text.lstrip().startswith("["):
+            rows = dict(enumerate(json.loads(text), 1))
+        else:
+            for first, line in enumerate(io.StringIO(text, newline=None), 1):
+                if line.strip():
+                    rows[first] = json.loads(line.rstrip())
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"line {first + getattr(error, 'lineno', 1) - 1} is not JSON ({getattr(error, 'msg', error)}); "
+            "give one object a line, or one array of objects"
+        ) from error
+    for number, row in rows.items():
+        if not isinstance(row, dict):
+            raise InputError(f'row {number} is not an object such as {{"video": "a.mp4", "label": 3}}')
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    if len(names) > 10_000:
+        raise InputError(f"it has {len(names):,} columns, and 10,000 are the most; give one object for each video")
+    columns = {name: [row.get(name) for row in rows.values()] for name in names}
+    return Table(columns, columns, list(rows))
+
+
+def _read_parquet(data: bytes) -> Table:
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+        columns = table.to_pydict()
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"it cannot be read as Parquet: {error}") from error
+    return Table(columns, columns, range(1, len(table) + 1))
+
+
+def read_table(location: Location, *, is_key_name: Test, names_video: Test) -> Table:
+    """The format goes by the suffix. The two tests of a cell tell a CSV file's header from its title and its rows."""
+    with location.open() as file:
+        data = file.read()
+    if location.suffix in (".parquet", ".pq"):
+        return _read_parquet(data)
+    if location.suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise InputError('workbooks are not read; save the sheet as "CSV UTF-8"')
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f'line {line} is not UTF-8; save the table as UTF-8 ("CSV UTF-8" in Excel)') from error
+    if location.suffix in (".jsonl", ".ndjson", ".json"):
+        return _read_json(text)
+    return _read_csv(text, is_key_name, names_video)
