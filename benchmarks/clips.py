@@ -1,0 +1,116 @@
+"""CPU per random clip on one thread, with bytes and quality, for every profile and peer."""
+
+import argparse
+import random
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from statistics import fmean, geometric_mean
+
+import numpy as np
+import torch
+
+from benchmarks import harness, media
+from benchmarks.remote import Remote
+from benchmarks.timing import interleave
+from benchmarks.tool import Request, Tool, centre
+from benchmarks.tools import JPEG_DECODERS, Decord, JpegFrames, Reelpack, Torchcodec
+
+PATTERNS = {"1 frame": (1, 1), "16, stride 1": (16, 1), "16, stride 4": (16, 4), "8, stride 8": (8, 8)}
+KOHAKU, KB, PSNR = "KohakuClip", "KB a frame", "luma PSNR"
+Makers = dict[str, Callable[[Path], Tool]]
+
+
+def check_frames(name: str, tool: Tool, source: Path, size: int) -> None:
+    """Refuse to time a tool that returns other pictures than it was asked for."""
+    request = Request(8, 8, size)
+    frames = [frame.to_ndarray(format="rgb24") for frame in media.decode([source.read_bytes()])]
+    clip = tool.clip(request, 3)
+    scores = [media.psnr(clip, centre(np.stack(frames[start::8][:8]), size)) for start in (3, 2, 4)]
+    if scores[0] < 24 or scores[0] < max(scores):
+        raise SystemExit(f"{name} returned the wrong frames of {source.name}: {scores} dB against starts 3, 2 and 4")
+
+
+def measure_video(source: Path, tools: dict[str, Tool], side: int, size: int, quick: bool) -> harness.Rows:
+    reference = np.stack([media.luma(frame) for frame in media.decode([source.read_bytes()])])
+
+    def cost(tool: Tool, request: Request, repeat: int) -> float:
+        # Every tool gets the same starts. One falls in each equal part of the video, which steadies the mean.
+        count, rng = 6 if quick else 24, random.Random(repeat)
+        starts = [int((i + rng.random()) / count * (len(reference) - request.frames(0)[-1])) for i in range(count)]
+        return tool.cost(request, rng.sample(starts, count))
+
+    for name, tool in tools.items():
+        check_frames(name, tool, source, side)
+    runs = {
+        (name, pattern): partial(cost, tool, Request(*spacing, size, augment=size != side))
+        for name, tool in tools.items()
+        for pattern, spacing in PATTERNS.items()
+    }
+    costs = interleave(runs, 1 if quick else 5)
+    return {
+        name: {pattern: costs[name, pattern] for pattern in PATTERNS}
+        | {KB: tool.stored_bytes() / len(reference) / 1000}
+        | media.quality(tool.files(), reference, ssim_step=37 if quick else 5)  # steps out of phase with keyframes
+        for name, tool in tools.items()
+    }
+
+
+def measure(args: argparse.Namespace, makers: Makers, side: int, size: int) -> harness.Rows:
+    """Geometric means of CPU over the videos, and plain means of bytes and quality."""
+    videos = []
+    for video in args.videos:
+        source = media.lossless_source(video, side, args.work)
+        with ExitStack() as stack:
+            tools = {name: make(source) for name, make in makers.items()}
+            if args.kohakuclip:
+                peer = Remote(args.kohakuclip, "benchmarks.kohaku:KohakuClip", str(source))
+                tools[KOHAKU] = stack.enter_context(closing(peer))
+            videos.append(measure_video(source, tools, side, size, args.quick))
+    rows = {}
+    for name in videos[0]:
+        costs = {pattern: geometric_mean(video[name][pattern] for video in videos) for pattern in PATTERNS}
+        others = {column: fmean(video[name][column] for video in videos) for column in (KB, PSNR, "SSIM")}
+        rows[name] = costs | {"mean": geometric_mean(costs.values())} | others
+    return rows
+
+
+def report_targets(report: harness.Report, small: harness.Rows, large: harness.Rows) -> None:
+    def speed(ours: str, peer: str, column: str = "mean", rows: harness.Rows = small) -> float:
+        return rows[peer][column] / rows[ours][column]
+
+    report.target("fast: luma PSNR", small["fast"][PSNR], least=39.5)
+    report.target("fast: KB a frame", small["fast"][KB], most=1.9)
+    report.target("fast: speed over torchcodec", speed("fast", "torchcodec"), least=10)
+    for pattern in ("16, stride 1", "16, stride 4"):
+        for decoder in JPEG_DECODERS:
+            peer = f"JPEG frames, {decoder}"
+            report.target(f"fast: speed over {peer}; {pattern}", speed("fast", peer, pattern), least=1)
+    report.target("copy: speed over torchcodec on the same file", speed("copy", "torchcodec"), least=1.5)
+    if KOHAKU in small:
+        report.target("fast: speed over KohakuClip", speed("fast", KOHAKU), least=3)
+        report.target("compact: dB above KohakuClip", small["compact"][PSNR] - small[KOHAKU][PSNR], least=0)
+        report.target("compact: bytes over KohakuClip's", small["compact"][KB] / small[KOHAKU][KB], most=1)
+        report.target("compact: speed over KohakuClip", speed("compact", KOHAKU), least=1)
+        report.target("fast, 512p to 224: speed over KohakuClip", speed("fast", KOHAKU, rows=large), least=2.5)
+
+
+def benchmark(args: argparse.Namespace, report: harness.Report) -> None:
+    torch.set_num_threads(1)
+    ours = partial(Reelpack, scratch=args.scratch)
+    makers: Makers = {profile: partial(ours, profile=profile) for profile in ("fast", "compact", "jpeg", "lossless")}
+    makers["copy"] = lambda source: ours(media.default_x264(source), "copy")
+    makers["torchcodec"] = lambda source: Torchcodec(media.default_x264(source))
+    makers["decord"] = lambda source: Decord(media.default_x264(source))
+    makers |= {f"JPEG frames, {name}": partial(JpegFrames, decode=decode) for name, decode in JPEG_DECODERS.items()}
+
+    report.table("CPU ms a clip, 256p", small := measure(args, makers, 256, 256))
+    report.table("CPU ms a clip, 512p to 224", large := measure(args, {"fast": makers["fast"]}, 512, 224))
+    report_targets(report, small, large)
+
+
+if __name__ == "__main__":
+    parser = harness.arguments(__doc__)
+    parser.add_argument("--kohakuclip", metavar="PYTHON", help="the command that starts a Python with KohakuClip")
+    harness.run(parser, benchmark)

@@ -1,0 +1,66 @@
+"""Source files, made by the ffmpeg program and kept in the work folder; and quality against them."""
+
+import io
+import subprocess
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace
+from skimage.metrics import structural_similarity
+
+
+def ffmpeg(target: Path, *arguments: object) -> Path:
+    """Make `target`, unless an earlier run did."""
+    if not target.exists():
+        partial = target.with_stem(f"{target.stem}.partial")
+        subprocess.run(["ffmpeg", "-nostdin", "-v", "error", "-y", *map(str, arguments), partial], check=True)
+        partial.rename(target)
+    return target
+
+
+def lossless_source(video: Path, short_side: int, work: Path) -> Path:
+    """The first 240 frames at `short_side`. It is tagged BT.601, as JPEG is, so that luma means one thing."""
+    scale = f"scale={short_side}:{short_side}:force_original_aspect_ratio=increase:force_divisible_by=2:out_range=tv"
+    return ffmpeg(
+        work / f"{video.stem}-{zlib.crc32(video.read_bytes()):08x}-{short_side}.mp4",
+        *("-i", video, "-an", "-frames:v", 240, "-vf", f"{scale},setsar=1", "-pix_fmt", "yuv420p"),
+        *("-colorspace", "smpte170m", "-color_range", "tv", "-c:v", "libx264", "-qp", 0, "-preset", "ultrafast"),
+    )
+
+
+def default_x264(source: Path) -> Path:
+    return ffmpeg(source.with_suffix(".x264.mp4"), "-i", source, "-c:v", "libx264")
+
+
+def decode(files: Iterable[bytes]) -> Iterator[av.VideoFrame]:
+    """The frames of videos or images, by a sequential FFmpeg decode."""
+    for data in files:
+        with av.open(io.BytesIO(data)) as container:
+            yield from container.decode(video=0)
+
+
+def luma(frame: av.VideoFrame) -> np.ndarray:
+    """The Y plane, in video range."""
+    if frame.format.name != "yuv420p" or frame.color_range == ColorRange.JPEG:
+        frame = frame.reformat(
+            format="yuv420p",
+            dst_colorspace=Colorspace.ITU601,
+            src_color_range=ColorRange.JPEG,
+            dst_color_range=ColorRange.MPEG,
+        )
+    return frame.to_ndarray()[: frame.height]
+
+
+def psnr(a: np.ndarray, b: np.ndarray) -> float:
+    return float(10 * np.log10(255**2 / max(np.mean(np.square(a.astype(np.float32) - b), dtype=np.float64), 1e-10)))
+
+
+def quality(files: Iterable[bytes], reference: np.ndarray, ssim_step: int) -> dict[str, float]:
+    """Luma PSNR of the error over all frames, and the mean SSIM of every `ssim_step`-th."""
+    planes = np.stack([luma(frame) for frame in decode(files)])
+    pairs = zip(planes[::ssim_step], reference[::ssim_step], strict=True)
+    ssim = [structural_similarity(*pair, gaussian_weights=True, use_sample_covariance=False) for pair in pairs]
+    return {"luma PSNR": psnr(planes, reference), "SSIM": float(np.mean(ssim))}
