@@ -6,8 +6,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing import resource_tracker
 from typing import Any, Generic, TypeVar
 
 from reelpack.errors import Error
@@ -48,8 +50,6 @@ class LocalWorkers(Executor):
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         """Starts a new process if all are busy: the caller bounds the tasks in flight."""
-        import loky
-
         for worker, latest in list(self._latest.items()):
             if latest.done():
                 try:
@@ -58,9 +58,21 @@ class LocalWorkers(Executor):
                 except BrokenExecutor:
                     del self._latest[worker]
                     worker.shutdown(kill_workers=True)
+        # Python raises KeyboardInterrupt in the main thread alone, so no process is left half started.
+        with ThreadPoolExecutor(1) as starter:
+            return starter.submit(self._start, partial(fn, *args, **kwargs)).result()
+
+    def _start(self, task: Callable[[], Result]) -> Future[Result]:
+        import loky
+
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         worker = loky.ProcessPoolExecutor(1, initializer=become_worker, initargs=(os.getpid(),), env=one_thread)
-        self._latest[worker] = worker.submit(fn, *args, **kwargs)
+        if hasattr(signal, "pthread_sigmask"):
+            # The process inherits this, so Ctrl-C cannot strike it before `become_worker`. Starting a tracker unblocks.
+            loky.backend.resource_tracker.ensure_running()
+            resource_tracker.ensure_running()
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        self._latest[worker] = worker.submit(task)
         return self._latest[worker]
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 import reelpack
+
 from support import numbered, run_cli, write_video
 
 

@@ -7,6 +7,7 @@ import time
 import pytest
 
 import reelpack
+
 from support import numbered, run_cli, write_video
 
 

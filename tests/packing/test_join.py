@@ -129,3 +129,9 @@ def test_json_and_parquet_keep_their_types(joined):
     assert joined('{"key":"a","x":1}\n{"key":"b","x":"y"}', suffix="jsonl").types == {"x": "json"}
     with pytest.raises(InputError, match="line 2 is not JSON"):
         joined('{"key": "a"}\n{"key"\n', suffix="jsonl")
+
+
+def test_a_word_among_numbers_is_named(joined):
+    result = joined("key,x,y\na,1,\u22122\nb,2,3\nc,#DIV/0!,4\n", ["a.mp4", "b.mp4", "c.mp4"])
+    assert result.meta["a.mp4"] == {"x": "1", "y": -2}
+    assert "'#DIV/0!' is not a number" in result.warnings[0]

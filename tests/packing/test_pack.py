@@ -8,6 +8,7 @@ from PIL import Image
 import reelpack
 from reelpack.packing.sources import find_videos
 from reelpack.workers import LocalWorkers, run_in_order
+
 from support import numbered, numbers_of, write_video
 
 
@@ -92,3 +93,12 @@ def test_a_job_that_crashes_its_worker_costs_no_other():
         groups, options = [[0], [1, 2, 3], [4]], {"on_crash": lambda job: [-job], "on_done": len}
         ready = run_in_order(work, groups, executor=pool, in_flight=2, **options)
         assert [job for results in ready for result in results for job in result] == [0, 1, -2, 3, 4]
+
+
+def test_a_changed_table_is_reported_on_a_rerun(tmp_path):
+    video, table = write_video(tmp_path / "a.mp4", numbered(3)), tmp_path / "t.csv"
+    warned = []
+    for text in ("key,x\na,1", "key,x\na,1", "key,x\na,2", "key,y\na,1"):
+        table.write_text(text)
+        warned.append(len(reelpack.pack(video, tmp_path / "d", meta=table).warnings))
+    assert warned == [0, 0, 1, 1]

@@ -28,7 +28,7 @@ def _scene(number: int) -> Iterator[Image.Image]:
         for depth, colour in enumerate(("#8aa6a3", "#5b7f6b", "#35523f"), 1):
             ridge = 170 + 45 * depth + 25 * np.sin((columns + frame * depth * 2) / (130 - 25 * depth) + number)
             draw.polygon([(0, height), *zip(columns.tolist(), ridge.tolist(), strict=True), (width, height)], colour)
-        x, y = 150 + 340 * frame / _FRAMES, 290 - 190 * abs(np.sin(frame / 11 + number))
+        x, y = 280 + 80 * frame / _FRAMES, 290 - 190 * abs(np.sin(frame / 11 + number))
         draw.circle((x, y), 42, SCENES[number], "white", 3)
         draw.text((x, y), str(frame), "white", anchor="mm", font_size=40)
         yield image

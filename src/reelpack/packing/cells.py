@@ -11,12 +11,13 @@ _WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]*)")
 # By decimal mark. A leading zero makes an id, and so does an exponent with neither mark nor sign, as in the hash 12e45.
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?((0|[1-9][0-9]*|[1-9][0-9]{{0,2}}([{group}'\u00a0\u202f][0-9]{{3}})+)([{mark}][0-9]*)?(e[+-][0-9]+)?"
+        rf"[+\u2212-]?((0|[1-9][0-9]*|[1-9][0-9]{{0,2}}([{group}'\u00a0\u202f][0-9]{{3}})+)([{mark}][0-9]*)?(e[+-][0-9]+)?"
         rf"|(0|[1-9][0-9]*)?[{mark}][0-9]+(e[+-]?[0-9]+)?|nan|inf)",
         re.IGNORECASE,
     )
     for mark, group in (".,", ",.")
 }
+_DIGITS = re.compile(r"[+-]?[0-9][0-9.,]*")
 _LIST_LIKE = re.compile(r"(0|[1-9][0-9]*)(,(0|[1-9][0-9]*))*")
 
 
@@ -27,7 +28,7 @@ def _marks(values: set[str]) -> list[str]:
 
 def _numbers(values: set[str], mark: str) -> dict[str, Any] | None:
     """Each value's number, or None if one has more digits than a number keeps."""
-    plain = str.maketrans(dict.fromkeys(".,'\u00a0\u202f", "") | {mark: "."})
+    plain = str.maketrans(dict.fromkeys(".,'\u00a0\u202f", "") | {mark: ".", "\u2212": "-"})
     texts = {value: value.translate(plain) for value in values}
     wholes = [text for text in texts.values() if _WHOLE.fullmatch(text)]
     kind, limit = (int, 2**63) if len(wholes) == len(texts) else (float, 2**53)
@@ -45,6 +46,12 @@ def _doubt(values: set[str], marks: list[str], usual: str | None, delimiter: str
     if commas and delimiter == "," and usual is None and all(map(_LIST_LIKE.fullmatch, values)):
         return f"{min(commas)} may be one number or a list"
     return None
+
+
+def _odd_one(values: set[str]) -> str | None:
+    """A value that keeps a column of numbers from being one, such as a unit or #DIV/0!. Ids are not odd."""
+    odd = [value for value in values if not _DIGITS.fullmatch(value)]
+    return min(odd) if odd and 2 * len(odd) < len(values) else None
 
 
 def typed(columns: Mapping[str, Cells], delimiter: str) -> tuple[dict[str, list[Any]], list[str]]:
@@ -71,5 +78,7 @@ def typed(columns: Mapping[str, Cells], delimiter: str) -> tuple[dict[str, list[
             )
         elif own and not (delimiter == "," and usual == "." and own == [","]):
             meaning = _numbers(values, usual if usual in own else own[0])
+        elif not own and (odd := _odd_one(values)):
+            warnings.append(f"column {name!r} stays text, as {odd!r:.40} is not a number")
         result[name] = cells if meaning is None else list(map(meaning.get, cells))  # type: ignore[arg-type]
     return result, warnings

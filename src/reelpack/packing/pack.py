@@ -5,9 +5,12 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
 
+from reelpack.codecs.images import IMAGE_SUFFIXES
 from reelpack.codecs.inputs import is_path
 from reelpack.dataset.target import Target
 from reelpack.fields.video import Video
+from reelpack.layout.index import Index
+from reelpack.layout.meta import column_name, from_arrow
 from reelpack.options import listing, positive, whole
 from reelpack.packing.join import Joined, join
 from reelpack.packing.run import PackReport, missing_jobs, run_jobs
@@ -15,6 +18,20 @@ from reelpack.packing.sources import FIELD, find_videos
 from reelpack.progress import progress_bar
 from reelpack.storage import PathLike, locate
 from reelpack.workers import cores
+
+
+def _with_other_meta(index: Index, joined: Joined) -> list[str]:
+    """The keys that were packed before with other meta than the table's."""
+    rows = {key: row for key in joined.meta if (row := index.find(key)) is not None}
+    stale = set[str]()
+    for name in joined.types if rows else ():
+        kind = index.manifest.meta.get(name)
+        column = index.column(column_name(name)) if kind else None
+        for key, row in rows.items():
+            old, new = from_arrow(column[row], kind) if kind and column else None, joined.meta[key][name]
+            if old != new and repr(old) != repr(new):  # NaN is not equal to itself.
+                stale.add(key)
+    return [key for key in rows if key in stale]
 
 
 def pack(
@@ -58,7 +75,9 @@ def pack(
     report, jobs, joined = PackReport(), found.jobs, Joined()
     table = None if meta is None else locate(meta)
     if others := [path for path in found.passed_over if path != str(table)]:
-        report.warnings.append(f"{len(others)} files were passed over as not being videos: {listing(others, 5)}")
+        report.warnings.append(f"passed over as not being videos: {listing(others, 5)}")
+    if stills := [job.key for job in jobs if not job.stat.is_folder and job.source.suffix in IMAGE_SUFFIXES]:
+        report.warnings.append(f"{listing(stills, 5)}: each image is a sample; name its folder to pack one video")
     if table is not None:
         joined = join(table, {job.key: job.source.path for job in jobs}, meta_key)
         jobs = [replace(job, meta=joined.meta.get(job.key, {})) for job in jobs]
@@ -66,6 +85,11 @@ def pack(
 
     with closing(Target(locate(dataset), {FIELD: video}, append=True)) as target:
         missing = missing_jobs(target, jobs, report)
+        if stale := _with_other_meta(target.index, joined):
+            report.warnings.append(
+                f"{table} differs from the meta already packed, which is kept, for {listing(stale, 5)}; "
+                "apply it with reelpack edit --meta"
+            )
         with progress_bar("Packing", len(missing), progress) as advance:
             run_jobs(
                 target, missing, report, meta_types=joined.types, workers=workers, executor=executor, advance=advance

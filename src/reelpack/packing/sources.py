@@ -96,6 +96,15 @@ def _in_folder(base: Location, files: Files, found: Found) -> list[tuple[str, St
     return sorted(videos, key=lambda video: [natural_key(part) for part in video[0].split("/")])
 
 
+def _check_whole(pattern: Location, folder: Location, matched: Stat) -> None:
+    images = (stat for name, stat in folder.children().items() if _suffix(name) in IMAGE_SUFFIXES and name[0] != ".")
+    if total(images).size != matched.size:
+        raise InputError(
+            f"{pattern} matches only some images of {folder}, and a folder is packed whole; "
+            "move them to a folder of their own"
+        )
+
+
 def _expand(source: Location, found: Found) -> Iterator[tuple[str, Location, Stat]]:
     """Each video of one source: its key, where it is, and its stat."""
     stat = source.stat()
@@ -112,15 +121,8 @@ def _expand(source: Location, found: Found) -> Iterator[tuple[str, Location, Sta
     if stat is None and not videos:
         raise NotFoundError(f"{source}: the pattern matches no video")
     for name, own in videos:
-        if stat is None and own.is_folder and _suffix(source.name) in IMAGE_SUFFIXES:
-            everything = total(
-                s for n, s in (base / name).children().items() if _suffix(n) in IMAGE_SUFFIXES and n[0] != "."
-            )
-            if everything.size != own.size:
-                raise InputError(
-                    f"{source} matches only some images of {base / name}, and a folder is packed whole; "
-                    "move them to a folder of their own"
-                )
+        if stat is None and own.is_folder:
+            _check_whole(source, base / name if name else base, own)
         yield (name, base / name, own) if name else (base.name, base, own)
 
 

@@ -5,7 +5,8 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -31,24 +32,35 @@ class Table:
     warnings: list[str] = field(default_factory=list)
 
 
-def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
+def _reader(text: str, delimiter: str, *, strict: bool = False) -> Any:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _rows(text: str, delimiter: str) -> list[list[str]]:
     try:
+        return [[cell.strip() for cell in row] for row in _reader(text, delimiter, strict=True)]
+    except csv.Error:
+        pass
+    # Text or padding after a closing quote is harmless, unless a stray quote has swallowed the next rows.
+    rows, reader = list[list[str]](), _reader(text, delimiter)
+    with suppress(csv.Error):
         for row in reader:
-            yield [cell.strip() for cell in row]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        if "expected after" in str(error):  # Padding after a closing quote.
-            raise
-        raise InputError(f"line {line}: {error}; look there for a quote that is never closed") from error
+            if reader.line_num > len(rows) + 1:
+                break
+            rows.append([cell.strip() for cell in row])
+        else:
+            return rows
+    raise InputError(
+        f"line {len(rows) + 1}: a quote is never closed on this line, and the file's quotes do not pair up; "
+        'close it, and write a quote inside a cell as ""'
+    )
 
 
 def _delimiter(text: str) -> str:
     """The one that splits most rows alike. Commas come last, since they are also in captions and numbers."""
 
     def agreeing(delimiter: str) -> int:
-        rows = islice(_rows(text[: 1 << 20], delimiter, strict=False), _SAMPLE_ROWS)
+        rows = islice(_reader(text[: 1 << 20], delimiter), _SAMPLE_ROWS)
         return max(Counter(len(row) for row in rows if len(row) > 1 and any(row)).values(), default=0)
 
     counts = {delimiter: agreeing(delimiter) for delimiter in "\t;|,"}
@@ -74,10 +86,7 @@ def _read_csv(text: str, is_key_name: Test, names_video: Test) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
     declared = re.match(r'"?sep=([^\r\n"])"?[\r\n]', text, re.IGNORECASE)
     delimiter = declared[1] if declared else _delimiter(text)
-    try:
-        rows = list(_rows(text, delimiter, strict=True))
-    except csv.Error:
-        rows = list(_rows(text, delimiter, strict=False))
+    rows = _rows(text, delimiter)
     if declared:
         rows[0] = []
     at = _header(rows, is_key_name, names_video)
