@@ -63,7 +63,10 @@ def pack(
             root=root,
             workers=workers,
         )
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, RuntimeError) as error:
+        # Python 3.11 wraps a Ctrl-C that strikes while an import defines a class.
+        if isinstance(error, RuntimeError) and not isinstance(error.__cause__, KeyboardInterrupt):
+            raise
         say("Stopped. What was committed is whole; the same command packs the rest.", error=True)
         raise typer.Exit(130) from None
     say_report(report, output)
