@@ -61,4 +61,5 @@ def test_ctrl_c_while_workers_start(tmp_path, packing, delay):
     os.killpg(packing.pid, signal.SIGINT)
     errors = packing.communicate(timeout=30)[1]
     assert errors.startswith("Stopped.") and len(errors.splitlines()) == 1, errors
-    assert packing.returncode == 130
+    # Python ends itself by the signal if that struck inside `exec`, as in a dataclass. A shell shows both as 130.
+    assert packing.returncode in (130, -signal.SIGINT)
