@@ -95,3 +95,29 @@ def run_cli(*arguments, **options):
     """The real command, in a process of its own."""
     command = [sys.executable, "-m", "reelpack", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def packed(path, value, **video):
+    """The series of a new dataset that holds `value` alone."""
+    with reelpack.create(path, {"rgb": reelpack.Video(**video)}) as out:
+        out.add("only", {"rgb": value})
+    return reelpack.open(path)[0]["rgb"]
+
+
+def distance(first, second):
+    """The mean absolute difference of two arrays of one shape, in levels."""
+    assert np.shape(first) == np.shape(second)
+    return np.abs(np.asarray(first, np.float32) - np.asarray(second, np.float32)).mean()
+
+
+def damage_sample(dataset, key):
+    """Invert a byte in the first keyframe of a sample's `rgb`."""
+    video = stored_files(dataset, key)["rgb.mp4"]
+    with av.open(io.BytesIO(video)) as container:
+        first = next(container.demux())
+        last_byte = first.pos + first.size - 1
+    for shard in Path(dataset).glob("shards/*.tar"):
+        data = bytearray(shard.read_bytes())
+        if (at := data.find(video)) >= 0:
+            data[at + last_byte] ^= 0xFF
+            shard.write_bytes(data)

@@ -1,0 +1,91 @@
+"""A file that is cut short or damaged is refused, never packed short in silence."""
+
+import io
+import re
+
+import av
+import numpy as np
+import pytest
+
+import reelpack
+
+from support import numbered, numbers_of, packed
+
+COUNT = 40
+both_profiles = pytest.mark.parametrize("profile", ["fast", "copy"])
+KINDS = {
+    "mp4": ("mp4", "libx264", {"movflags": "faststart"}),
+    "fragmented": ("mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
+    "mkv": ("matroska", "libx264", {}),
+    "webm": ("webm", "libvpx", {}),
+    "live_webm": ("webm", "libvpx", {"live": "1"}),
+    "avi": ("avi", "mpeg4", {}),
+    "mjpeg_avi": ("avi", "mjpeg", {}),
+    "flv": ("flv", "libx264", {}),
+    "wmv": ("asf", "wmv2", {}),
+    "ts": ("mpegts", "libx264", {}),
+    "gif": ("gif", "gif", {}),
+}
+
+
+def sound_file(folder, kind):
+    """The file's bytes, and its packets' positions and sizes. Noise makes every packet large."""
+    format, codec, options = KINDS[kind]
+    frames = numbered(COUNT)
+    frames[:, 24:] = np.random.default_rng(0).integers(0, 256, frames[:, 24:].shape)
+    with av.open(str(folder / "sound"), "w", format, container_options=options) as container:
+        stream = container.add_stream(codec, 25, {"g": "10"}, width=96, height=48)
+        stream.pix_fmt = {"gif": "rgb8", "mjpeg": "yuvj420p"}.get(codec, "yuv420p")
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+    with av.open(str(folder / "sound")) as container:
+        return (folder / "sound").read_bytes(), [(p.pos, p.size) for p in container.demux() if p.size]
+
+
+def sound_frames_in_refusal(folder, data, profile):
+    with pytest.raises(reelpack.InputError, match="frames were sound") as caught:
+        packed(folder, data, profile=profile)
+    return int(re.search(r"(\d+) frames were sound", str(caught.value))[1])
+
+
+@both_profiles
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_file_cut_inside_a_frame(tmp_path, kind, profile):
+    data, packets = sound_file(tmp_path, kind)
+    assert numbers_of(packed(tmp_path / "whole", data, profile=profile)) == list(range(COUNT))
+    for number in (13, 20, 27, COUNT - 1):
+        position, size = packets[number]
+        sound = sound_frames_in_refusal(tmp_path / str(number), data[: position + size // 2], profile)
+        assert number - 5 <= sound <= number + 1
+
+
+@both_profiles
+@pytest.mark.parametrize("kind", ["mp4", "fragmented", "mkv", "webm", "avi", "flv", "wmv", "gif"])
+def test_a_file_cut_between_frames(tmp_path, kind, profile):
+    data, packets = sound_file(tmp_path, kind)
+    assert 20 <= sound_frames_in_refusal(tmp_path / "d", data[: packets[25][0]], profile) <= 25
+
+
+@both_profiles
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "gif"])
+def test_a_hole_in_the_middle(tmp_path, kind, profile):
+    """As a download that lost a piece leaves it."""
+    data, packets = sound_file(tmp_path, kind)
+    start, stop = packets[14][0] + packets[14][1] // 2, packets[23][0] + packets[23][1] // 2
+    assert sound_frames_in_refusal(tmp_path / "d", data[:start] + bytes(stop - start) + data[stop:], profile) < COUNT
+
+
+@both_profiles
+@pytest.mark.parametrize("data", [b"", b"x", b"<html>Not found</html>" * 99, bytes(5000), b"\0\0\0\x18ftypisom"])
+def test_what_is_no_video(tmp_path, data, profile):
+    (tmp_path / "v.mp4").write_bytes(data)
+    with pytest.raises(reelpack.InputError, match=r"v\.mp4"):
+        packed(tmp_path / "d", tmp_path / "v.mp4", profile=profile)
+
+
+@both_profiles
+@pytest.mark.parametrize("kind", KINDS)
+def test_padding_after_a_sound_file_is_no_damage(tmp_path, kind, profile):
+    data, _ = sound_file(tmp_path, kind)
+    assert len(packed(tmp_path / "d", io.BytesIO(data + bytes(512)), profile=profile)) == COUNT
