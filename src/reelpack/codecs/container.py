@@ -10,7 +10,7 @@ import av
 from av.stream import Disposition
 
 from reelpack import clocks, limits
-from reelpack.codecs.truncation import missing_bytes
+from reelpack.codecs.truncation import missing_part
 from reelpack.errors import InputError
 from reelpack.geometry import check_frame_size
 from reelpack.options import listing
@@ -48,7 +48,7 @@ def open_container(file: BinaryIO) -> av.container.InputContainer:
             _Unnamed(file),
             "r",
             metadata_errors="ignore",
-            container_options={"protocol_whitelist": "none"},
+            container_options={"protocol_whitelist": "none", "flv_full_metadata": "1"},
             options={"max_pixels": str(limits.FRAME_PIXELS)},
         )
     except av.FFmpegError as error:
@@ -73,6 +73,22 @@ def choose_stream(container: av.container.InputContainer, number: int | None = N
     if streams[number].codec_context is None:
         raise InputError("FFmpeg has no decoder for this video's codec")
     return streams[number]
+
+
+def _without_holes(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+    """Clears a transport stream's damage flags, except where frames were lost.
+
+    Joined streams flag sound packets at each seam. A seam leads to a keyframe; a hole jumps ahead without one.
+    """
+    suspect, due = 0, None
+    for packet in packets:
+        jumped = due is not None and packet.dts is not None and packet.dts > due
+        lost = bool(suspect) and jumped and not packet.is_keyframe
+        # The flag comes up to two packets early.
+        suspect = 2 if packet.is_corrupt else 0 if packet.is_keyframe else max(0, suspect - 1)
+        due = packet.dts + 2 * packet.duration if packet.dts is not None and packet.duration else None
+        packet.is_corrupt = lost
+        yield packet
 
 
 def _never_back(stamped: Iterable[tuple[av.VideoFrame, int | None]], period: int) -> Iterator[Timed]:
@@ -141,7 +157,8 @@ class VideoFile:
         unit = (self.stream.time_base or Fraction(0)) * clocks.SECOND
         only_decode_times = self.container.format.name == "avi"
         previous = None
-        for packet in self.container.demux(self.stream):
+        packets = self.container.demux(self.stream)
+        for packet in _without_holes(packets) if self.container.format.name in ("mpegts", "mpeg") else packets:
             if not packet.size:
                 continue
             ticks = packet.dts if only_decode_times or packet.pts is None else packet.pts
@@ -154,14 +171,12 @@ class VideoFile:
         decoder = self.stream.codec_context
         stamps: list[int | None] = []
         sound, started, fault = 0, False, None
-        # Joined transport streams flag sound packets at each seam, so there the decoder alone judges.
-        trust_flags = self.container.format.name not in ("mpegts", "mpeg")
 
         def pictures() -> Iterator[av.VideoFrame]:
             nonlocal started, fault
             try:
                 for packet, stamp in self._packets():
-                    if packet.is_corrupt and trust_flags:
+                    if packet.is_corrupt:
                         fault = "a packet is incomplete"
                         break
                     if on_packet is not None:
@@ -188,8 +203,8 @@ class VideoFile:
                 yield frame, None if frame.pts is None else stamps[frame.pts]
         except av.FFmpegError as error:
             fault = fault or error.strerror
-        if missing := missing_bytes(self._file, self.stream):
-            raise InputError(f"cut short by {missing} bytes; {sound} frames were sound. Copy or download it again")
+        if missing := missing_part(self._file, self.stream, None if fault else len(stamps)):
+            raise InputError(f"{missing}; {sound} frames were sound. Copy or download it again")
         if fault:
             raise InputError(f"damaged ({fault}); {sound} frames were sound. Replace or re-encode it")
         if not sound:

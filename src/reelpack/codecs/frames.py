@@ -105,9 +105,13 @@ class Converter:
         if not (width % 2 or height % 2):
             return [scale, self.colour.step(self._format), *self._orientation.steps()]
         # 4:2:0 needs even sides. Repeating the edge keeps it from bleeding into the picture.
-        pad = [("pad", f"{width + width % 2}:{height + height % 2}")]
-        if min(width, height) > 1:
-            pad.append(("fillborders", f"right={width % 2}:bottom={height % 2}:mode=smear"))
+        wide, high = max(2, width), max(2, height)  # `fillborders` cannot repeat a lone row or column
+        pad = [
+            ("scale", f"{wide}:{high}:flags=neighbor"),
+            self.colour.step("yuv444p"),
+            ("pad", f"{wide + wide % 2}:{high + high % 2}"),
+            ("fillborders", f"right={wide % 2}:bottom={high % 2}:mode=smear"),
+        ]
         subsample = ("scale", "flags=bicubic+accurate_rnd")
         return [
             scale,

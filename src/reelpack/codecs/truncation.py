@@ -1,4 +1,4 @@
-"""Tells a file that was cut short from a sound one.
+"""Tells a file that was cut short, or has a hole, from a sound one.
 
 Such a file can decode with no error, and frame counts in headers also overstate sound files that have edit lists.
 What does tell them apart is a header that speaks of bytes past the file's end.
@@ -9,7 +9,9 @@ from typing import BinaryIO
 
 import av
 
-_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_HOLE = "damaged (frames are missing in the middle)"
 
 
 def _ebml_size(file: BinaryIO) -> int | None:
@@ -23,24 +25,64 @@ def _ebml_size(file: BinaryIO) -> int | None:
     return None if size == unknown else size
 
 
-def _declared_end(file: BinaryIO) -> int:
-    """Where a Matroska or AVI file says it ends; 0 for any other."""
-    file.seek(0)
-    magic = file.read(4)
-    if magic == _MATROSKA:
-        file.seek(_ebml_size(file) or 0, os.SEEK_CUR)
-        size = _ebml_size(file) if file.read(4) == _SEGMENT else None
-        return 0 if size is None else file.tell() + size
+def _past_end(end: int, size: int) -> str | None:
+    return f"cut short by {end - size} bytes" if end > size else None
+
+
+def _tail(file: BinaryIO, size: int, count: int) -> bytes:
+    file.seek(max(0, size - count))
+    return file.read()
+
+
+def _matroska(file: BinaryIO, size: int) -> str | None:
+    """Steps from element to element, since FFmpeg passes over a broken one to the next cluster with no error."""
+    end = None
+    while file.tell() < (end or size):
+        first = file.read(1)
+        if first < b"\x10":  # No element begins so; a live recording may end in padding.
+            return _HOLE if end or any(_tail(file, size, 16)) else None
+        name = first + file.read(8 - first[0].bit_length())
+        length = _ebml_size(file)
+        if length is not None and (cut := _past_end(file.tell() + length, size)):
+            return cut
+        if name == _SEGMENT:
+            end = None if length is None else file.tell() + length
+        elif name != _CLUSTER:
+            file.seek(length or 0, os.SEEK_CUR)
+    return None
+
+
+def _riff_end(file: BinaryIO) -> int:
     end = 0
-    while magic == b"RIFF" and (length := int.from_bytes(file.read(4), "little")) != 0xFFFFFFFF:
+    while file.read(4) == b"RIFF" and (length := int.from_bytes(file.read(4), "little")) != 0xFFFFFFFF:
         end = file.tell() + length
         file.seek(end + length % 2)
-        magic = file.read(4)
     return end
 
 
-def missing_bytes(file: BinaryIO, stream: av.VideoStream) -> int:
-    """How much is missing from the end of `file`, once `stream` has been read to its end."""
-    entries = stream.index_entries
-    indexed = entries[len(entries) - 1].pos + entries[len(entries) - 1].size if len(entries) else 0
-    return max(0, max(indexed, _declared_end(file)) - file.seek(0, os.SEEK_END))
+def _asf_end(file: BinaryIO) -> int:
+    properties = file.read(1 << 16).partition(_ASF_FILE_PROPERTIES)[2]
+    is_broadcast = len(properties) <= 72 or properties[72] & 1
+    return 0 if is_broadcast else int.from_bytes(properties[24:32], "little")
+
+
+def missing_part(file: BinaryIO, stream: av.VideoStream, packets: int | None) -> str | None:
+    """What `file` lacks, if anything. `packets` is how many `stream` gave, if it was read to its end."""
+    size, entries = file.seek(0, os.SEEK_END), stream.index_entries
+    end = entries[len(entries) - 1].pos + entries[len(entries) - 1].size if len(entries) else 0
+    fault = None
+    file.seek(0)
+    match stream.container.format.name:
+        case "matroska,webm":
+            fault = _matroska(file, size)
+        case "avi":
+            end = max(end, _riff_end(file))
+            if packets is not None and packets < sum(entries[at].size > 0 for at in range(len(entries))):
+                fault = _HOLE
+        case "asf":
+            end = _asf_end(file)
+        case "flv" if (declared := stream.container.metadata.get("filesize", "")).isdecimal():
+            end = max(end, int(declared))
+        case "gif" if b"\x00;" not in _tail(file, size, 1 << 16).rstrip(b"\x00")[-128:]:
+            fault = "cut short before the GIF's end mark"
+    return _past_end(end, size) or fault
