@@ -84,7 +84,14 @@ def test_errors_are_ours_and_built_in_and_survive_pickling(dataset, read, built_
 def test_arrays_belong_to_the_caller(dataset):
     def arrays():
         clip = dataset[0].clip([4, 4], size=20, flip=True)
-        return [dataset[0]["rgb"][4], dataset[0].times, clip["rgb"], clip["frames"], clip["times"], clip["valid"]["rgb"]]
+        return [
+            dataset[0]["rgb"][4],
+            dataset[0].times,
+            clip["rgb"],
+            clip["frames"],
+            clip["times"],
+            clip["valid"]["rgb"],
+        ]
 
     before = [array.copy() for array in arrays()]
     for array in arrays():

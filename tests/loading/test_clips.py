@@ -57,7 +57,7 @@ def test_fps_follows_uneven_times(tmp_path, origin, step):
         wanted = (times[0] + window * step / 7 if step else clip["times"][0]) + np.arange(6) / 7
         assert numbers_of(clip["rgb"]) == np.abs(times - wanted[:, None]).argmin(axis=1).tolist()
         assert wanted[-1] < times[-1] + 0.03 and clip["valid"]["rgb"].all()
-    assert wanted[-1] > times[-1] - 0.35
+    assert not step or wanted[-1] > times[-1] - 0.35
 
 
 def test_fps_at_the_stored_rate_takes_every_frame(dataset):

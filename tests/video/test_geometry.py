@@ -71,7 +71,7 @@ def test_an_unscaled_crop_is_exactly_a_slice(dataset, position, side):
     frame, parities = dataset[position]["rgb"][0], set()
     for size in [(frame.shape[0], side), (side, frame.shape[1])]:
         clips = reelpack.Clips(dataset.select([position]), length=1, size=size, crop="random", flip=True)
-        for seed in range(12):
+        for seed in range(30):
             clip = clips[next(iter(clips.sampler(seed=seed)))]
             (sign, _, x), (_, _, y), _ = clip["transform"]["rgb"][0].astype(int)
             left, top = -x if sign > 0 else x - size[1], -y

@@ -103,7 +103,7 @@ def test_grey_gives_three_equal_channels(tmp_path, channel):
         (FRAMES.transpose(0, 3, 1, 2), "channels last"),
         (FRAMES[0], "one image"),
         ([FRAMES[0], FRAMES[1, :40]], "frame 1.*resize"),
-        (FRAMES[:0], "no frames|empty"),
+        (FRAMES[:0], "0 values"),
         (7, "not int"),
         (io.StringIO("text"), "binary"),
     ],

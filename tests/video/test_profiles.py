@@ -82,7 +82,8 @@ def test_fps_keeps_the_nearest_frames_and_repeats_none(tmp_path, fps, kept):
 
 
 @pytest.mark.parametrize(
-    ("profile", "option", "good", "poor"), [("fast", "crf", 10, 40), ("compact", "crf", 10, 40), ("jpeg", "quality", 95, 20)]
+    ("profile", "option", "good", "poor"),
+    [("fast", "crf", 10, 40), ("compact", "crf", 10, 40), ("jpeg", "quality", 95, 20)],
 )
 def test_quality_trades_bytes_for_error(tmp_path, profile, option, good, poor):
     frames, errors, sizes = numbered(20), [], []
