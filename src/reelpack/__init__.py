@@ -21,7 +21,12 @@ if TYPE_CHECKING:
     from reelpack.dataset.reader import Dataset, open
     from reelpack.dataset.sample import Sample
     from reelpack.dataset.writer import Writer, create
+    from reelpack.fields.array import Array
     from reelpack.fields.base import Field
+    from reelpack.fields.boxes import Boxes
+    from reelpack.fields.camera import Intrinsics, Pose
+    from reelpack.fields.depth import Depth
+    from reelpack.fields.mask import Mask
     from reelpack.fields.series import Series
     from reelpack.fields.video import Video
     from reelpack.loading.clips import Clips
@@ -32,19 +37,25 @@ if TYPE_CHECKING:
 __version__ = "1.0.0"
 
 __all__ = [
+    "Array",
+    "Boxes",
     "Clips",
     "DamagedError",
     "Dataset",
     "DeniedError",
+    "Depth",
     "Error",
     "ExistsError",
     "Field",
     "InputError",
+    "Intrinsics",
     "Loader",
+    "Mask",
     "MissingExtraError",
     "NotFoundError",
     "OutOfRangeError",
     "PackReport",
+    "Pose",
     "Sample",
     "Series",
     "StorageError",
@@ -63,6 +74,11 @@ _HOMES = {
     "dataset.sample": ("Sample",),
     "dataset.writer": ("Writer", "create"),
     "fields.base": ("Field",),
+    "fields.array": ("Array",),
+    "fields.boxes": ("Boxes",),
+    "fields.camera": ("Intrinsics", "Pose"),
+    "fields.depth": ("Depth",),
+    "fields.mask": ("Mask",),
     "fields.series": ("Series",),
     "fields.video": ("Video",),
     "loading.clips": ("Clips",),

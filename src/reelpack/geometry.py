@@ -12,6 +12,9 @@ from reelpack.options import whole
 
 Size = tuple[int, int]
 SizeLike = int | tuple[int, int]
+Fill = str | tuple[int, ...]  # "mean", or red, green and blue
+
+_WIDEST_REGION = 4 * limits.FRAME_SIDE
 
 
 class Grid(NamedTuple):
@@ -57,6 +60,8 @@ class Window:
     crop: tuple[int, int, int, int]  # left, top, width, height: whole pixels inside the grid
     flip: bool = False
 
+    may_leave = False
+
     @classmethod
     def covering(
         cls, grid: Grid, size: Size | None = None, place: tuple[float, float] | None = None, flip: bool = False
@@ -80,3 +85,95 @@ class Window:
         matrices = np.empty((count, 3, 3))
         matrices[:] = (first, (0, y_scale, -top * y_scale), (0, 0, 1))
         return matrices
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it shows the whole picture, unmirrored."""
+        return self.crop == (0, 0, self.grid.width, self.grid.height) and not self.flip
+
+    def nearest(self, count: int, size: Size) -> tuple[np.ndarray, np.ndarray]:
+        """For a map of `size` that covers the camera's picture: the row of each returned row, [count, H], and the
+        column of each returned column, [count, W]."""
+        left, top, width, height = self.crop
+        return _nearest(np.array([[left, top, left + width, top + height]]), self, count, size)
+
+
+@dataclass(frozen=True, slots=True)
+class Regions:
+    """Like a `Window`, but the rectangle may move from frame to frame, cut pixels and leave the picture."""
+
+    grid: Grid
+    size: Size
+    boxes: np.ndarray  # xyxy, [1, 4] or one for each frame
+    flip: bool
+    fill: Fill
+
+    may_leave = True
+    is_whole = False
+
+    def matrices(self, count: int) -> np.ndarray:
+        scale = np.array(self.size[::-1]) / (self.boxes[:, 2:] - self.boxes[:, :2])
+        matrices = np.tile(np.eye(3), (count, 1, 1))
+        matrices[:, [0, 1], [0, 1]], matrices[:, :2, 2] = scale, -self.boxes[:, :2] * scale
+        if self.flip:
+            matrices[:, 0] = self.size[1] * matrices[:, 2] - matrices[:, 0]
+        return matrices
+
+    def nearest(self, count: int, size: Size) -> tuple[np.ndarray, np.ndarray]:
+        """As for a `Window`, with -1 outside the picture."""
+        return _nearest(self.boxes, self, count, size)
+
+
+View = Window | Regions
+
+
+def _nearest(boxes: np.ndarray, view: View, count: int, size: Size) -> tuple[np.ndarray, np.ndarray]:
+    found = []
+    for start, stop, returned, camera, own in zip(
+        boxes.T[1::-1], boxes.T[:1:-1], view.size, view.grid, size, strict=False
+    ):
+        centres = start[:, None] + (np.arange(returned) + 0.5) * (stop - start)[:, None] / returned
+        places = np.floor(centres * own / camera).astype(np.intp)
+        found.append(np.broadcast_to(np.where((places < 0) | (places >= own), -1, places), (count, returned)))
+    return found[0], found[1][:, ::-1] if view.flip else found[1]
+
+
+def as_region(region: Any, count: int) -> np.ndarray:
+    """xyxy of shape [4] or [count, 4], checked, as float64 [1 or count, 4]."""
+    try:
+        boxes = np.array(region, np.float64, ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"region must be numbers, not {region!r:.60}") from error
+    if boxes.shape not in ((1, 4), (count, 4)):
+        raise InputError(f"region must have shape [4] or [{count}, 4], not {list(np.shape(region))}")
+    sides = boxes[:, 2:] - boxes[:, :2]
+    if len(bad := boxes[~((sides > 1e-3) & (sides <= _WIDEST_REGION) & (np.abs(boxes[:, :2]) < 1e9)).all(axis=1)]):
+        raise InputError(
+            f"region {bad[0].tolist()} must be left, top, right, bottom, with sides above 0 and up to {_WIDEST_REGION}"
+        )
+    return boxes
+
+
+def as_fill(fill: Any) -> Fill:
+    if isinstance(fill, str):
+        if fill != "mean":
+            raise InputError(f'fill must be "mean", a grey level or (red, green, blue), not {fill!r}')
+        return fill
+    levels = list(fill) if np.iterable(fill) else [fill] * 3
+    if len(levels) != 3:
+        raise InputError(f"fill must have three levels, not {len(levels)}")
+    return tuple(whole("fill", level, 0, 255) for level in levels)
+
+
+def region_view(grid: Grid, boxes: np.ndarray, size: Size | None, flip: bool, fill: Fill) -> View:
+    """`boxes` scaled to exactly `size`, which by default is their own."""
+    if size is None:
+        sides = np.unique(np.rint(boxes[:, :1:-1] - boxes[:, 1::-1]).astype(int).clip(1), axis=0)
+        if len(sides) != 1:
+            raise InputError("regions of different sizes cannot make one clip; give size= as well")
+        size = as_size(sides[0])
+    if len(boxes) and (boxes == np.rint(boxes[0])).all():
+        left, top, right, bottom = boxes[0].astype(int).tolist()
+        if min(left, top, grid.width - right, grid.height - bottom) >= 0:
+            return Window(grid, size, (left, top, right - left, bottom - top), flip)
+    return Regions(grid, size, boxes, flip, fill)

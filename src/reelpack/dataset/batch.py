@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from reelpack.errors import InputError, naming
+from reelpack.fields.base import Field
+from reelpack.fields.box_columns import UNTRACKED
 from reelpack.options import listing
 
 
@@ -35,41 +37,80 @@ class BatchMemory:
         return None
 
 
-def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+def _pad(arrays: Sequence[np.ndarray], axes: Sequence[int], value: int = 0) -> list[np.ndarray]:
+    """The arrays in one shape and dtype. They may differ along `axes`, or where one is empty for lack of a field."""
+    if len({(array.shape, array.dtype) for array in arrays}) == 1:
+        return list(arrays)
     shapes = list(dict.fromkeys(array.shape for array in arrays))
-    if len(shapes) > 1:
-        raise InputError(f"the shapes in one batch differ, {listing(map(list, shapes), 3)}; give size= or buckets=")
-    return np.stack(arrays)
+    largest = tuple(map(max, zip(*shapes, strict=False)))
+    for shape in shapes:
+        fits = (own in (0, most) or axis in axes for axis, (own, most) in enumerate(zip(shape, largest, strict=False)))
+        if len(shape) != len(largest) or not all(fits):
+            raise InputError(f"the shapes in one batch differ, {listing(map(list, shapes), 3)}; give size= or buckets=")
+    dtype = np.result_type(*{array.dtype for array in arrays if array.size} or {arrays[0].dtype})
+    padded = [np.full(largest, value, dtype) for _ in arrays]
+    for array, out in zip(arrays, padded, strict=True):
+        out[tuple(map(slice, array.shape))] = array
+    return padded
 
 
-def _collate_meta(values: Sequence[Any]) -> Any:
+def _pad_boxes(boxes: Sequence[Mapping[str, np.ndarray]]) -> list[dict[str, np.ndarray]]:
+    padded: list[dict[str, np.ndarray]] = [{} for _ in boxes]
+    for name, example in {name: column for one in boxes for name, column in one.items()}.items():
+        # A column that only some samples have is 0 in the others.
+        columns = [
+            one[name]
+            if name in one
+            else np.zeros(one["present"].shape + example.shape[one["present"].ndim :], example.dtype)
+            for one in boxes
+        ]
+        even = _pad(columns, [0], UNTRACKED) if name == "track" else _pad(columns, [boxes[0]["present"].ndim - 1])
+        for one, column in zip(padded, even, strict=True):
+            one[name] = column
+    return padded
+
+
+def even_out(items: Sequence[Any], fields: Mapping[str, Field], name: object = None) -> Sequence[Any]:
+    """The items with boxes, objects and missing fields padded alike, so that they stack."""
+    first = items[0]
+    if isinstance(first, Mapping):
+        if all(isinstance(item, Mapping) and item.keys() >= {"xyxy", "track", "present"} for item in items):
+            return _pad_boxes(items)
+        if any(not isinstance(item, Mapping) or item.keys() != first.keys() for item in items):
+            raise InputError(f"the items of one batch must all have the keys {listing(first)}")
+        columns = {}
+        for key in first:
+            with naming(f"{key!r}"):
+                columns[key] = even_out([item[key] for item in items], {} if name == "valid" else fields, key)
+        return [{key: column[at] for key, column in columns.items()} for at in range(len(items))]
+    if isinstance(first, tuple) and first:
+        return list(zip(*(even_out(column, fields) for column in zip(*items, strict=True)), strict=True))
+    if all(isinstance(item, np.ndarray) for item in items):
+        return _pad(items, fields[name]._padded_axes(first.ndim) if isinstance(name, str) and name in fields else ())
+    return items
+
+
+def _stack_meta(values: Sequence[Any]) -> Any:
     present = [value for value in values if value is not None]
     if present and all(isinstance(value, Number) for value in present):
         return np.array([math.nan if value is None else value for value in values])
     return list(values)
 
 
-def collate(items: Sequence[Any], memory: BatchMemory | None = None) -> Any:
+def stack(items: Sequence[Any], memory: BatchMemory) -> Any:
     """Dicts and tuples keep their form, arrays and numbers gain a first axis, and anything else becomes a list."""
     first = items[0]
     if isinstance(first, Mapping):
-        if any(not isinstance(item, Mapping) or item.keys() != first.keys() for item in items):
-            raise InputError(f"the items of one batch must all have the keys {listing(first)}")
-        batch = {}
-        for name in first:
-            values = [item[name] for item in items]
-            with naming(f"{name!r}"):
-                if name == "meta" and isinstance(first[name], Mapping):
-                    batch[name] = {own: _collate_meta([value.get(own) for value in values]) for own in first[name]}
-                else:
-                    batch[name] = collate(values, memory)
-        return batch
+        return {
+            key: {name: _stack_meta([item[key][name] for item in items]) for name in first[key]}
+            if key == "meta" and isinstance(first[key], Mapping)
+            else stack([item[key] for item in items], memory)
+            for key in first
+        }
     if isinstance(first, tuple):
-        return tuple(collate(values, memory) for values in zip(*items, strict=True))
+        return tuple(stack(column, memory) for column in zip(*items, strict=True))
     if all(isinstance(item, np.ndarray) for item in items):
-        return _stack(items) if memory is None or (whole := memory.holding(items)) is None else whole
-    if all(isinstance(item, Number | np.generic) for item in items) and not isinstance(first, str):
-        return np.array(items)
-    if all(hasattr(item, "__array__") and hasattr(item, "shape") for item in items):
-        return _stack([np.asarray(item) for item in items])
+        return np.stack(items) if (whole := memory.holding(items)) is None else whole
+    if not isinstance(first, str) and all(isinstance(item, Number) or hasattr(item, "__array__") for item in items):
+        return np.stack(_pad([np.asarray(item) for item in items], ()))
     return list(items)

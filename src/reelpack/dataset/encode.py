@@ -76,7 +76,10 @@ def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
 
 def _encode_field(schema: Schema, name: str, draft: Draft, settled: Mapping[str, Settled]) -> tuple[Encoded, Settled]:
     value, camera = draft.values[name], schema.cameras.get(name)
-    setting = Setting(scale=settled[camera].scale if camera and camera in settled else (1.0, 1.0), fps=draft.fps)
+    setting = Setting(fps=draft.fps)
+    if camera and camera in settled and (grid := settled[camera].grid):
+        x, y = settled[camera].scale
+        setting = Setting(scale=(x, y), source_size=(round(grid.height / y), round(grid.width / x)), fps=draft.fps)
     followed = None
     if draft.times.get(name) is not None:
         setting = dataclasses.replace(setting, times=clocks.from_seconds(draft.times[name]))

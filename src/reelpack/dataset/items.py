@@ -2,15 +2,19 @@
 
 import math
 import operator
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from reelpack.dataset.batch import even_out
 from reelpack.dataset.clip import Allocator, fresh
-from reelpack.dataset.reader import Dataset
 from reelpack.errors import InputError, OutOfRangeError
 from reelpack.options import whole
 from reelpack.order import Schedule
+
+if TYPE_CHECKING:
+    from reelpack.dataset.reader import Dataset
 
 
 class Draw(NamedTuple):
@@ -24,7 +28,7 @@ class Draw(NamedTuple):
 class Items(ABC):
     """A numbered set of items, each a function of its number, a seed and an epoch."""
 
-    _dataset: Dataset
+    _dataset: "Dataset"
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -54,7 +58,13 @@ class Items(ABC):
                 f"{self._dataset._snapshot.root}: {max(self._group_sizes(), default=0)} items cannot fill "
                 f"one batch of {batch} across all ranks; {advice}"
             )
+        if not pad and (never := sum(size for size in self._group_sizes() if size < batch)):
+            message = f"{never} clips lie in buckets that cannot fill a batch of {batch}, and are never drawn"
+            warnings.warn(f'{message}; use fewer buckets or last="pad"', stacklevel=3)
         return schedule
+
+    def _even_out(self, items: Sequence[Any]) -> list[Any]:
+        return list(even_out(items, self._dataset._snapshot.schema.fields))
 
     def __getitem__(self, which: int | Draw) -> Any:
         """An item. A plain number always gives the same one; `sampler` gives a new one each epoch."""
@@ -64,8 +74,8 @@ class Items(ABC):
         return self._read(draw._replace(item=draw.item % len(self)), fresh)
 
     def __getitems__(self, which: Sequence[int | Draw]) -> list[Any]:
-        """Called by PyTorch's `DataLoader`, whose collation refuses None."""
-        items = [self[one] for one in which]
+        """Called by PyTorch's `DataLoader`, whose collation refuses None and uneven shapes."""
+        items = self._even_out([self[one] for one in which])
         types = self._dataset._snapshot.manifest.meta
         for item in items:
             if isinstance(item, dict) and isinstance(meta := item.get("meta"), dict):
@@ -74,14 +84,16 @@ class Items(ABC):
         return items
 
     def sampler(
-        self, *, seed: int = 0, shuffle: bool = True, rank: int = 0, world_size: int = 1, batch_size: int = 1
+        self, *, seed: int = 0, shuffle: bool = True, rank: int = 0, world_size: int = 1, batch_size: int | None = None
     ) -> "Sampler":
         """A sampler for PyTorch's `DataLoader`, which moves on one epoch with each loop.
 
         With `batch_size`, it deals whole batches as `Loader` does, and drops an uneven last one. Buckets need that.
         """
         rank = whole("rank", rank, 0, whole("world_size", world_size) - 1)
-        seed, batch_size = whole("seed", seed, 0), whole("batch_size", batch_size)
+        if batch_size is None and len(self._group_sizes()) > 1:
+            raise InputError("with buckets, give the sampler the DataLoader's batch_size")
+        seed, batch_size = whole("seed", seed, 0), whole("batch_size", 1 if batch_size is None else batch_size)
         schedule = self._schedule(batch_size * world_size, seed=seed, shuffle=shuffle, pad=False)
         return Sampler(self, schedule, seed, range(rank * batch_size, (rank + 1) * batch_size))
 

@@ -1,6 +1,6 @@
 """Opening a dataset, and choosing samples from it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, overload
@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 import pyarrow as pa
 
+from reelpack.dataset.mapped import Mapped
 from reelpack.dataset.sample import Sample
 from reelpack.dataset.snapshot import Snapshot
+from reelpack.dataset.stats import field_stats
 from reelpack.errors import InputError, OutOfRangeError, UnknownKeyError, naming
 from reelpack.fields.base import Field
 from reelpack.fields.series import positions
@@ -160,6 +162,24 @@ class Dataset:
                     f"the columns are {listing(self.table.schema.names)}"
                 ) from error
         return self.select(keep)
+
+    def map(self, function: Callable[[Sample, np.random.Generator], Any]) -> Mapped:
+        """Items for a `Loader`, one per sample and epoch: `function(sample, rng)`.
+
+        It may return a clip, or dicts and tuples of clips, arrays and numbers. Draw every random choice from `rng`,
+        which depends on the seed, the epoch and the sample alone; then a resume is exact.
+        """
+        return Mapped(self, function)
+
+    def stats(self, field: str, *, quantiles: Sequence[float] = (0.01, 0.1, 0.5, 0.9, 0.99)) -> dict[str, Any]:
+        """`count`, `mean`, `std`, `min`, `max` and quantiles such as `q01`, over all values of all these samples.
+
+        Each but `count` is float64 with the shape of one value; for video it is per channel, and for depth one number
+        in metres, over valid pixels. NaN is left out.
+        """
+        with naming(self._snapshot.root):
+            self._snapshot.schema.check_names([field])
+        return field_stats(self, field, list(quantiles))
 
 
 def open(path: PathLike) -> Dataset:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from reelpack.dataset.clip import Clip, ClipReader, Framing
+from reelpack.dataset.clip import Clip, ClipReader
+from reelpack.dataset.framing import Framing, per_name
 from reelpack.dataset.snapshot import Heads, Snapshot
-from reelpack.errors import naming
+from reelpack.errors import InputError, naming
 from reelpack.fields.series import positions
-from reelpack.geometry import SizeLike
+from reelpack.geometry import SizeLike, as_fill, as_region
 
 
 class Sample:
@@ -59,22 +60,42 @@ class Sample:
         *,
         fields: Iterable[str] | None = None,
         size: SizeLike | Mapping[str, SizeLike] | None = None,
+        region: Any = None,
+        fill: str | int | tuple[int, int, int] = 0,
         flip: bool = False,
+        offsets: Mapping[str, Iterable[int]] | None = None,
+        align: str | Mapping[str, str] | None = None,
+        tolerance: float | Mapping[str, float] | None = None,
     ) -> Clip:
         """These frames of the leading video (all by default), with the other fields at the same moments.
 
-        Returns a dict of the fields and of `key`, `frames`, `times`, `meta`, `valid` and `transform`.
+        Returns a dict of the fields and of `key`, `frames`, `times`, `meta`, `valid` (per field, bool [T]) and
+        `transform` (per camera, [T, 3, 3] from stored to returned pixels).
 
         Args:
             frames: Frame numbers in any order, with repeats and negatives, or a slice.
             fields: The fields to read; all by default.
             size: `N` or `(height, width)`, or a dict of them by camera. Frames are scaled to cover it, with
                 antialiasing, and cropped in the centre.
+            region: Instead of that crop: xyxy in stored pixels, [4] or [T, 4], or a dict of them by camera. It is
+                scaled to exactly `size`, and may leave the picture.
+            fill: What video shows outside the picture: a grey level, (red, green, blue), or "mean" for each frame's
+                mean colour. Depth and masks are 0 there.
             flip: Mirror left and right.
+            offsets: For some fields, other frames: leading frames counted from the clip's first one.
+            align: "nearest" or "previous", or a dict by field, in place of the field's own.
+            tolerance: Seconds, or a dict by field, in place of the field's own.
         """
-        heads, snapshot = self._heads, self._snapshot
+        heads = self._heads
         length = len(heads[heads.leader])
         with naming(heads.subject):
-            reader = ClipReader(snapshot.schema, snapshot.manifest.items, fields=fields, size=size)
-            chosen = positions(slice(None) if frames is None else frames, length)
-        return reader.read(heads, chosen, np.ones(len(chosen), bool), self.meta, Framing(flip=bool(flip)))
+            reader = ClipReader(
+                self._snapshot, fields=fields, size=size, flip=flip, offsets=offsets, align=align, tolerance=tolerance
+            )
+            chosen = positions(slice(None) if frames is None else [frames] if np.isscalar(frames) else frames, length)
+            given = per_name("region", region, reader.cameras, "cameras")
+            regions = {camera: as_region(own, len(chosen)) for camera, own in given.items()}
+            if reader.offsets and (not len(chosen) or any(len(boxes) > 1 for boxes in regions.values())):
+                raise InputError("offsets need at least one frame to count from, and one region for all frames")
+            framing = Framing(reader.sizes, None, bool(flip), regions, as_fill(fill))
+        return reader.read(heads, chosen, np.ones(len(chosen), bool), self.meta, framing)

@@ -5,7 +5,9 @@ from typing import Any
 
 from reelpack import fields as kinds
 from reelpack.errors import InputError, UnknownKeyError
-from reelpack.fields.base import Field
+from reelpack.fields.base import CameraField, Field
+from reelpack.fields.camera import Intrinsics
+from reelpack.fields.maps import MapField
 from reelpack.fields.video import Video
 from reelpack.layout.meta import check_text
 from reelpack.options import listing
@@ -28,7 +30,20 @@ class Schema:
                 raise InputError(f"field {name!r} must be an instance such as reelpack.Video(), not {field!r:.60}")
         self.fields = dict(fields)
         self.videos = [name for name, field in fields.items() if isinstance(field, Video)]
+        maps = [name for name, field in fields.items() if isinstance(field, MapField)]
+        # With no video at all, the first depth or mask is the camera.
+        choices = self.videos or maps[:1]
         self.cameras = {name: name for name in self.videos}  # for each field that has one
+        for name, field in fields.items():
+            if isinstance(field, CameraField):
+                if field.camera is not None and field.camera not in choices:
+                    raise InputError(
+                        f"field {name!r}: camera={field.camera!r} is none of the videos, {listing(choices)}"
+                    )
+                if choices:
+                    self.cameras[name] = field.camera or choices[0]
+        # Per camera, the fields that can give its size in a sample: itself first.
+        self.pictures = {own: [own, *(name for name in maps if self.cameras[name] == own)] for own in choices}
 
     @classmethod
     def from_options(cls, options: Mapping[str, Mapping[str, Any]]) -> "Schema":
@@ -45,5 +60,6 @@ class Schema:
         return names
 
     def in_order(self, present: Collection[str]) -> list[str]:
-        """Videos, then the rest. The first leads the sample."""
-        return [name for name in dict.fromkeys([*self.videos, *self.fields]) if name in present]
+        """Videos, then the rest; the first leads the sample. Intrinsics, mostly one matrix, lead only if alone."""
+        others = sorted(self.fields, key=lambda name: isinstance(self.fields[name], Intrinsics))
+        return [name for name in dict.fromkeys([*self.videos, *others]) if name in present]

@@ -4,12 +4,14 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 from reelpack.dataset.schema import Schema
 from reelpack.errors import DamagedError, UnknownKeyError, naming
 from reelpack.fields.series import Reading, Series
 from reelpack.layout.index import Index
+from reelpack.layout.meta import column_name
 from reelpack.layout.stored import StoredField, StoredPart
 from reelpack.options import listing
 
@@ -109,8 +111,8 @@ class Snapshot:
                 self._bytes -= self._heads.popitem(last=False)[1].size
         return heads
 
-    def warm(self) -> None:
-        """Load what every read needs, so that workers forked later share it."""
-        self.index.column("key")
+    def warm(self, meta: Iterable[str]) -> None:
+        """Load what every read needs, and these meta names, so that workers forked later share it."""
+        self.index.table(["key", *map(column_name, meta)])
         for layer in range(self.manifest.layers if self.index.rows else 0):
             self.index.load_places(layer)

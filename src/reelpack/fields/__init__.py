@@ -5,10 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from reelpack.errors import DamagedError, VersionError
+from reelpack.fields.array import Array
 from reelpack.fields.base import Field
+from reelpack.fields.boxes import Boxes
+from reelpack.fields.camera import Intrinsics, Pose
+from reelpack.fields.depth import Depth
+from reelpack.fields.mask import Mask
 from reelpack.fields.video import Video
 
-_KINDS: dict[str, type[Field]] = {kind._kind: kind for kind in (Video,)}
+_KINDS: dict[str, type[Field]] = {kind._kind: kind for kind in (Video, Depth, Mask, Boxes, Intrinsics, Pose, Array)}
 
 
 def to_options(field: Field) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class Setting:
     clock: str = "its times"  # for messages: where `times` come from
     kept: np.ndarray | None = None  # the values that a lower rate leaves; None for all
     scale: tuple[float, float] = (1.0, 1.0)  # x and y, from the camera's source pixels to its stored ones
+    source_size: tuple[int, int] | None = None  # the camera's height and width before that
     fps: float | None = None  # the rate of values that come with no times
 
     def check_length(self, length: int) -> None:
@@ -100,3 +101,14 @@ class Field(ABC):
     @abstractmethod
     def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> Any:
         """What a clip of `count` frames holds for a sample that lacks this field."""
+
+    def _padded_axes(self, dimensions: int) -> tuple[int, ...]:
+        """The axes of a clip's array along which samples may differ, and which a batch pads."""
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CameraField(Field):
+    """A field that follows the resize, crop and flip of one video, `camera`: by default the leading one."""
+
+    camera: str | None = None

@@ -10,7 +10,7 @@ import numpy as np
 
 from reelpack import clocks, limits
 from reelpack.errors import DamagedError, Error, InputError, NotFoundError, OutOfRangeError
-from reelpack.geometry import Grid, Window, check_frame_size
+from reelpack.geometry import Grid, View, check_frame_size
 from reelpack.layout.stored import StoredField
 
 # Gives the memory for a clip's field, which may be a slice of a batch.
@@ -112,8 +112,25 @@ class Series(ABC):
         """These values, as stored."""
 
     @abstractmethod
-    def _clip(self, frames: np.ndarray, window: Window | None, allocate: Allocate) -> Any:
-        """These values as a clip has them, seen through the window of the field's camera."""
+    def _clip(self, frames: np.ndarray, view: View | None, allocate: Allocate) -> Any:
+        """These values as a clip has them, under the geometry of the field's camera."""
+
+    def _masked(self, values: Any, valid: np.ndarray) -> Any:
+        """A clip's values, once it is known which of its frames are valid."""
+        return values
+
+    def _population(self, block: Any) -> np.ndarray:
+        """A stack of values as the rows that `Dataset.stats` describes."""
+        raise InputError(f"there are no stats for {type(self._field).__name__}")
+
+    def between(self, start: float, stop: float) -> tuple[np.ndarray, Any]:
+        """The times (float64 seconds) and the values from `start` up to but not including `stop`, at their own rate."""
+        if not start <= stop:
+            raise InputError(f"{self._subject}: between takes seconds from start to stop, not {start!r} to {stop!r}")
+        times = self.times
+        # Half a microsecond early, so that rounding cannot put a value on the wrong side of its own time.
+        first, last = times.searchsorted([start - 5e-7, stop - 5e-7])
+        return times[first:last], self[first:last]
 
     def __getitem__(self, index: Any) -> Any:
         """A number gives one value. A slice or a list, in any order and with repeats or negatives, gives a stack."""

@@ -19,10 +19,11 @@ from reelpack.codecs.filters import Colour, Orientation
 from reelpack.codecs.frames import Frames, is_video_file, open_frames, upright_grid
 from reelpack.codecs.packets import PacketTable
 from reelpack.codecs.render import Renderer
+from reelpack.codecs.warp import cut_region
 from reelpack.errors import DamagedError, InputError, naming
 from reelpack.fields.base import Encoded, Field, Setting
 from reelpack.fields.series import Allocate, Series
-from reelpack.geometry import Grid, Window
+from reelpack.geometry import Grid, Regions, View, Window
 from reelpack.layout.record import Content, File
 from reelpack.options import check_choice, positive, whole
 from reelpack.storage import locate
@@ -52,14 +53,22 @@ class VideoSeries(Series):
     def _read(self, frames: np.ndarray) -> np.ndarray:
         return self._clip(frames, Window.covering(self._grid), np.empty)
 
-    def _clip(self, frames: np.ndarray, window: Window | None, allocate: Allocate) -> np.ndarray:
-        assert window is not None
-        out = allocate((len(frames), *window.size, 3), np.uint8)
-        if self._stored.attributes["codec"] == "images":
-            self._read_images(frames, window, out)
+    def _clip(self, frames: np.ndarray, view: View | None, allocate: Allocate) -> np.ndarray:
+        assert view is not None
+        out = allocate((len(frames), *view.size, 3), np.uint8)
+        if isinstance(view, Regions):
+            numbers, places = np.unique(frames, return_inverse=True)
+            pictures = self._read(numbers)
+            for slot, box in enumerate(np.broadcast_to(view.boxes, (len(frames), 4))):
+                out[slot] = cut_region(pictures[places[slot]], box, view.size, view.fill, view.flip)
+        elif self._stored.attributes["codec"] == "images":
+            self._read_images(frames, view, out)
         else:
-            read_frames(self._table, frames, self._stored.chunks, window, out)
+            read_frames(self._table, frames, self._stored.chunks, view, out)
         return out
+
+    def _population(self, block: np.ndarray) -> np.ndarray:
+        return block.reshape(-1, 3)
 
     def _read_images(self, frames: np.ndarray, window: Window, out: np.ndarray) -> None:
         numbers = np.unique(frames).tolist()

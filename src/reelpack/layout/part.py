@@ -48,10 +48,13 @@ def to_parquet(table: pa.Table) -> bytes:
 
 
 def agree(known: Items, new: Items) -> dict[str, dict[str, Any]]:
-    """Both together. A field's values must be alike in every sample, or they would not stack into a batch."""
+    """Both together. A field's values must be alike in every sample, or they would not stack into a batch.
+
+    What is named `first_...` is only a note of the first value, and may differ.
+    """
     for name in known.keys() & new.keys():
         for what in known[name].keys() & new[name].keys():
-            if known[name][what] != new[name][what]:
+            if not what.startswith("first_") and known[name][what] != new[name][what]:
                 raise InputError(
                     f"field {name!r}: its {what} is {new[name][what]} here but {known[name][what]} in other samples"
                 )

@@ -3,7 +3,7 @@
 import json
 import tarfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 from urllib.parse import quote
@@ -28,6 +28,11 @@ class File(NamedTuple):
     @classmethod
     def whole(cls, suffix: str, data: bytes) -> "File":
         return cls(suffix, data, np.array([[0, len(data)]]))
+
+    @classmethod
+    def of_chunks(cls, suffix: str, chunks: Sequence[bytes], prefix: bytes = b"") -> "File":
+        sizes = np.array([len(chunk) for chunk in chunks], np.int64)
+        return cls(suffix, b"".join([prefix, *chunks]), np.stack([len(prefix) + sizes.cumsum() - sizes, sizes], axis=1))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reelpack.dataset.batch import BatchMemory, collate
+from reelpack.dataset.batch import BatchMemory, stack
 from reelpack.dataset.items import Draw, Items
 from reelpack.errors import DamagedError, NotFoundError
 from reelpack.order import Schedule, digest
@@ -31,9 +31,11 @@ class Filled(NamedTuple):
 
 
 def _invalidate(item: Any) -> None:
-    """Set every `valid` in an item to False."""
+    """Set every `valid` in an item to False, and every box to absent."""
     for name, value in item.items() if isinstance(item, dict) else enumerate(item) if isinstance(item, tuple) else ():
-        if name != "valid":
+        if name == "present" and "xyxy" in item:
+            item[name] = np.zeros_like(value)
+        elif name != "valid":
             _invalidate(value)
         elif isinstance(value, dict):
             item[name] = {field: np.zeros_like(flags) for field, flags in value.items()}
@@ -78,6 +80,6 @@ class Batches:
                 _invalidate(item)
         return Filled(item, faults)
 
-
-def stack(filled: Sequence[Filled], memory: BatchMemory) -> Filled:
-    return Filled(collate([one.item for one in filled], memory), [fault for one in filled for fault in one.faults])
+    def stack(self, filled: Sequence[Filled], memory: BatchMemory) -> Filled:
+        batch = stack(self.items._even_out([one.item for one in filled]), memory)
+        return Filled(batch, [fault for one in filled for fault in one.faults])

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from reelpack import limits
-from reelpack.dataset.clip import Allocator, Clip, ClipReader, Framing
+from reelpack.dataset.clip import Allocator, Clip, ClipReader
+from reelpack.dataset.framing import Framing
 from reelpack.dataset.items import Draw, Items
 from reelpack.dataset.reader import Dataset
 from reelpack.errors import InputError, UnknownKeyError
 from reelpack.geometry import SizeLike
-from reelpack.layout.meta import column_name
+from reelpack.loading.buckets import Buckets
 from reelpack.loading.spacing import Rate, Stride
 from reelpack.options import check_choice, listing, positive, whole
 from reelpack.order import digest
@@ -34,13 +35,19 @@ class Clips(Items):
         meta: The meta names to return; all by default.
         short: For a sample too short for one clip: "error", "skip", or "pad" with its last frame, marked not `valid`.
         step: Give every window, starting this many frames apart (with `fps`, frames at that rate).
+        offsets: For some fields, a window of their own: leading frames counted from the clip's first one. Past the
+            sample's ends, the end value is repeated and not `valid`.
+        buckets: Instead of `size`: several `(height, width)`. A sample gets the one nearest to its own shape, and a
+            batch holds one bucket.
+        align: "nearest" or "previous", or a dict by field, in place of the field's own.
+        tolerance: Seconds, or a dict by field, in place of the field's own.
     """
 
     def __init__(
         self,
         dataset: Dataset,
         *,
-        length: int,
+        length: int = 1,
         stride: int | None = None,
         fps: float | None = None,
         size: SizeLike | Mapping[str, SizeLike] | None = None,
@@ -50,6 +57,10 @@ class Clips(Items):
         meta: Iterable[str] | None = None,
         short: str = "error",
         step: int | None = None,
+        offsets: Mapping[str, Iterable[int]] | None = None,
+        buckets: Iterable[tuple[int, int]] | None = None,
+        align: str | Mapping[str, str] | None = None,
+        tolerance: float | Mapping[str, float] | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise InputError(f"Clips takes a dataset from reelpack.open(...), not {dataset!r:.60}")
@@ -66,12 +77,18 @@ class Clips(Items):
             else Rate(length, positive("fps", fps))
         )
         self._step = None if step is None else whole("step", step)
-        self._reader = ClipReader(snapshot.schema, snapshot.manifest.items, fields=fields, size=size)
+        self._reader = ClipReader(
+            snapshot, fields=fields, size=size, flip=flip, offsets=offsets, align=align, tolerance=tolerance
+        )
         self._meta = self._meta_names(meta)
         self._extents = self._spacing.extents(dataset._numbers("frames"), dataset._numbers("seconds"))
         # Items are numbered sample by sample; this is where each sample's items end.
-        self._ends = np.cumsum(self._counts(short))
-        snapshot.warm()
+        counts = self._counts(short)
+        self._ends = np.cumsum(counts)
+        if buckets is not None and size is not None and not isinstance(size, Mapping):
+            raise InputError("give size or buckets, not both; beside buckets, size may be a dict for other cameras")
+        self._buckets = None if buckets is None else Buckets(buckets, dataset._numbers("_aspect"), counts)
+        snapshot.warm(self._meta)
 
     def _meta_names(self, meta: Iterable[str] | None) -> list[str]:
         snapshot = self._dataset._snapshot
@@ -79,7 +96,6 @@ class Clips(Items):
         names = list(known if meta is None else [meta] if isinstance(meta, str) else meta)
         if unknown := [name for name in names if name not in known]:
             raise UnknownKeyError(f"{snapshot.root}: there is no meta {listing(unknown)}; it has {listing(known)}")
-        snapshot.index.table([column_name(name) for name in names])  # loaded now, so that forked workers share them
         return names
 
     def _counts(self, short: str) -> np.ndarray:
@@ -104,6 +120,15 @@ class Clips(Items):
     def _key(self, item: int) -> str:
         return self._dataset[self._position(item)].key
 
+    def _group_sizes(self) -> list[int]:
+        return [len(self)] if self._buckets is None else self._buckets.item_counts
+
+    def _member(self, group: int, member: int) -> int:
+        if self._buckets is None:
+            return member
+        position, from_end = self._buckets.find(group, member)
+        return int(self._ends[position]) - from_end
+
     def _read(self, draw: Draw, allocator: Allocator) -> Clip:
         position = self._position(draw.item)
         snapshot, row = self._dataset._snapshot, self._dataset._row(position)
@@ -115,5 +140,8 @@ class Clips(Items):
         else:
             window = draw.item - (int(self._ends[position - 1]) if position else 0)
             frames, real = self._spacing.frames_at(window * self._step, extent, clock)
-        framing = Framing((x, y) if self._random_crop else None, self._flip and side < 0.5)
+        sizes = self._reader.sizes
+        if self._buckets is not None:
+            sizes = dict.fromkeys(self._reader.cameras, self._buckets.size_of(position)) | sizes
+        framing = Framing(sizes, (x, y) if self._random_crop else None, self._flip and side < 0.5)
         return self._reader.read(heads, frames, real, snapshot.index.meta(row, self._meta), framing, allocator)

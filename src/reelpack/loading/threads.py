@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
 from reelpack.dataset.batch import BatchMemory
-from reelpack.loading.batches import Batches, Filled, stack
+from reelpack.loading.batches import Batches, Filled
 
 
 def read_ahead(batches: Batches, counts: range, threads: int, prefetch: int) -> Generator[Filled, None, None]:
@@ -25,6 +25,6 @@ def read_ahead(batches: Batches, counts: range, threads: int, prefetch: int) -> 
             memory, futures = started.popleft()
             started.extend(map(start, islice(waiting, 1)))
             futures[-1].exception()  # Wake once for the batch, not once for each clip.
-            yield stack([future.result() for future in futures], memory)
+            yield batches.stack([future.result() for future in futures], memory)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,0 +1,112 @@
+"""Array: numbers of any shape, such as actions, joint angles or IMU readings."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reelpack.errors import InputError
+from reelpack.fields.base import Encoded, Field, Setting
+from reelpack.fields.rows import native, number_type, read_rows, write_rows
+from reelpack.fields.series import Allocate, Series
+from reelpack.geometry import View
+from reelpack.layout.record import Content
+from reelpack.options import check_choice, whole
+
+
+def as_numbers(value: Any) -> np.ndarray:
+    try:
+        values = np.asarray(list(value) if isinstance(value, Iterator) else value)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"it is not an array of numbers with one shape ({error})") from error
+    if values.dtype.kind not in "biufc":
+        raise InputError(f"it must hold numbers, not {values.dtype}; text belongs in meta")
+    return native(values)
+
+
+def encode_rows(values: np.ndarray, setting: Setting, items: dict[str, Any] | None = None) -> Encoded:
+    setting.check_length(len(values))
+    file, per_block = write_rows(values if setting.kept is None else values[setting.kept])
+    attributes = {"codec": "rows", "dtype": values.dtype.name, "shape": values.shape[1:], "block": per_block}
+    return Encoded(Content([file], attributes), setting.times_for(len(values)), setting.kept, items=items or {})
+
+
+class ArraySeries(Series):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self._stored.attributes["shape"]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return number_type(self._stored.attributes["dtype"])
+
+    def _read(self, frames: np.ndarray) -> np.ndarray:
+        return read_rows(self._stored, frames, len(self), self.dtype, self.shape[1:])
+
+    def _clip(self, frames: np.ndarray, view: View | None, allocate: Allocate) -> np.ndarray:
+        return self._read(frames)
+
+    def _population(self, block: np.ndarray) -> np.ndarray:
+        return block
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Array(Field):
+    """Numbers of any dtype and shape, [T, ...], stored exactly and never transformed.
+
+    Args:
+        dtype: What every sample must have; by default that of the first one added.
+        shape: The shape of one value; by default that of the first sample. An axis given as None may differ between
+            samples, and is padded with zeros in a batch.
+        names: A name for each number of a value, such as the joints of an arm.
+        flip: "refuse" makes a flipped clip with this field an error, since the numbers would no longer match the
+            picture. "keep" says that a flip does not change them.
+    """
+
+    dtype: Any = None
+    shape: Sequence[int | None] | None = None
+    names: Sequence[str] | None = None
+    flip: str = "refuse"
+
+    _kind = "array"
+    _series = ArraySeries
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("flip", self.flip, ("refuse", "keep"))
+        if self.dtype is not None:
+            try:
+                self._set(dtype=number_type(np.dtype(self.dtype).name).name)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"dtype must be a NumPy type of number, not {self.dtype!r}") from error
+        if self.shape is not None:
+            axes = self.shape if isinstance(self.shape, tuple | list) else [self.shape]
+            self._set(shape=tuple(None if axis is None else whole("shape", axis, 0) for axis in axes))
+        if self.names is not None:
+            self._set(names=(self.names,) if isinstance(self.names, str) else tuple(map(str, self.names)))
+
+    def _encode(self, value: Any, setting: Setting) -> Encoded:
+        values = as_numbers(value)
+        if not values.ndim:
+            raise InputError("it must have shape [T, ...], not []; one value for the whole sample belongs in meta")
+        if self.dtype is not None and values.dtype != self.dtype:
+            # Python's own numbers have no dtype that could be wrong.
+            if hasattr(value, "dtype") or not np.can_cast(values.dtype, self.dtype, "same_kind"):
+                raise InputError(f"its dtype is {values.dtype} but the field's is {self.dtype}; convert it with astype")
+            given, values = values, values.astype(self.dtype)
+            if values.dtype.kind in "iu" and not np.array_equal(given, values):
+                raise InputError(f"its numbers do not fit the field's dtype, {self.dtype}")
+        shape = list(values.shape[1:] if self.shape is None else self.shape)
+        if len(shape) != values.ndim - 1 or any(
+            a not in (None, b) for a, b in zip(shape, values.shape[1:], strict=True)
+        ):
+            raise InputError(f"a value has shape {list(values.shape[1:])} but the field's is {shape}")
+        return encode_rows(values, setting, {"dtype": values.dtype.name, "shape": shape})
+
+    def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> np.ndarray:
+        shape = [axis or 0 for axis in items.get("shape", self.shape or ())]
+        return np.zeros((count, *shape), number_type(items.get("dtype", self.dtype or "float32")))
+
+    def _padded_axes(self, dimensions: int) -> tuple[int, ...]:
+        return tuple(axis for axis, size in enumerate(self.shape or (), 1) if size is None)

@@ -1,0 +1,121 @@
+"""What depth and masks share: a number for each pixel, at a resolution of its own."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from reelpack import limits
+from reelpack.codecs import inputs
+from reelpack.codecs.maps import decode_map
+from reelpack.codecs.zstd import Bytes
+from reelpack.errors import DamagedError, InputError
+from reelpack.fields.array import as_numbers
+from reelpack.fields.base import CameraField, Encoded, Setting
+from reelpack.fields.rows import number_type
+from reelpack.fields.series import Series
+from reelpack.geometry import Grid, View, check_frame_size
+from reelpack.layout.record import Content, File
+from reelpack.storage import locate
+
+
+class MapSeries(Series):
+    _grid: Grid
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self._stored.attributes["shape"]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return number_type(self._stored.attributes["dtype"])
+
+    @abstractmethod
+    def _decode(self, data: Bytes, out: np.ndarray) -> None: ...
+
+    def _chunks(self, frames: np.ndarray) -> Iterator[tuple[list[int], Bytes]]:
+        """Each distinct frame's bytes, with the places where it is wanted."""
+        if self.shape[-2:] != self._grid[:2] or math.prod(self.shape[1:]) * self.dtype.itemsize > limits.CHUNK_BYTES:
+            raise DamagedError("its head gives its frames an impossible size")
+        slots: dict[int, list[int]] = {}
+        for slot, frame in enumerate(frames.tolist()):
+            slots.setdefault(frame, []).append(slot)
+        numbers = sorted(slots)
+        return zip(map(slots.__getitem__, numbers), self._stored.chunks(numbers), strict=True)
+
+    def _read(self, frames: np.ndarray) -> np.ndarray:
+        chunks = self._chunks(frames)
+        out = np.empty((len(frames), *self.shape[1:]), self.dtype)
+        for (first, *repeats), data in chunks:
+            self._decode(data, out[first])
+            if repeats:
+                out[repeats] = out[first]
+        return out
+
+    def _resampled(self, frames: np.ndarray, view: View) -> Iterator[tuple[int, np.ndarray]]:
+        """Each place of a clip with its frame as `view` sees it: the nearest pixel, or 0 outside the picture."""
+        chunks = self._chunks(frames)
+        rows, columns = view.nearest(len(frames), self._grid[:2])
+        same = rows.shape[1:] + columns.shape[1:] == self._grid[:2] and view.is_whole
+        frame = np.empty(self.shape[1:], self.dtype)
+        for slots, data in chunks:
+            self._decode(data, frame)
+            for slot in slots:
+                if same:
+                    yield slot, frame
+                    continue
+                seen = frame.take(rows[slot], axis=-2, mode="clip").take(columns[slot], axis=-1, mode="clip")
+                if view.may_leave:
+                    seen[..., rows[slot] < 0, :] = seen[..., columns[slot] < 0] = 0
+                yield slot, seen
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class MapField(CameraField):
+    _suffixes: ClassVar[Collection[str]]
+
+    @abstractmethod
+    def _checked(self, frame: np.ndarray) -> np.ndarray:
+        """One frame in its stored form, if it has a shape and a dtype that this kind takes."""
+
+    @abstractmethod
+    def _encoder(self) -> Callable[[np.ndarray], bytes]: ...
+
+    def _items(self, value: Any) -> Iterable[Any]:
+        if inputs.is_file(value) and not (inputs.is_path(value) and locate(value).is_folder()):
+            # One file holds one frame or, as an NPY may, all of them.
+            loaded = inputs.load_item(value, 0, decode_map, np.asarray)
+            value = loaded[None] if loaded.ndim == 2 or loaded.shape[2:] == (1,) else loaded
+        if len(shape := getattr(value, "shape", (0, 0, 0))) not in (3, 4):
+            raise InputError(f"it must have shape [T, H, W], not {list(shape)}; one frame is frame[None]")
+        return inputs.items_of(value, self._suffixes)
+
+    def _encode(self, value: Any, setting: Setting) -> Encoded:
+        form: tuple[str, list[int]] | None = None
+
+        def checked(item: Any) -> np.ndarray:
+            nonlocal form
+            frame = as_numbers(item)
+            frame = self._checked(frame[..., 0] if frame.shape[2:] == (1,) else frame)
+            check_frame_size(*frame.shape[-2:])
+            if frame.nbytes > limits.CHUNK_BYTES // 2:
+                raise InputError(f"it takes {frame.nbytes} bytes, past the limit of {limits.CHUNK_BYTES // 2}")
+            own = frame.dtype.name, list(frame.shape)
+            form = form or own
+            if own != form:
+                raise InputError(f"it is {own[0]} {own[1]}, but the first frame is {form[0]} {form[1]}")
+            if setting.source_size and setting.source_size[::-1] == frame.shape[-2:] != setting.source_size:
+                raise InputError(f"it is {own[1]} but its camera is {list(setting.source_size)}; turn it upright")
+            return frame
+
+        encode = self._encoder()
+        items = setting.select(self._items(value))
+        chunks = [encode(inputs.load_item(item, number, decode_map, checked)) for number, item in items]
+        assert form is not None
+        dtype, shape = form
+        content = Content([File.of_chunks(self._kind, chunks)], {"codec": self._kind, "dtype": dtype, "shape": shape})
+        notes = {"first_dtype": dtype, "first_axes": len(shape)}
+        return Encoded(content, setting.times_for(len(chunks)), setting.kept, Grid(*shape[-2:]), items=notes)

@@ -1,0 +1,58 @@
+"""Mask: which object each pixel belongs to. Always exact."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reelpack.codecs import runs
+from reelpack.codecs.maps import MASK_SUFFIXES
+from reelpack.codecs.zstd import Bytes
+from reelpack.errors import InputError
+from reelpack.fields.maps import MapField, MapSeries
+from reelpack.fields.rows import number_type
+from reelpack.fields.series import Allocate
+from reelpack.geometry import View
+
+
+class MaskSeries(MapSeries):
+    def _decode(self, data: Bytes, out: np.ndarray) -> None:
+        out[:] = runs.decode(data, out.shape, out.dtype)
+
+    def _clip(self, frames: np.ndarray, view: View | None, allocate: Allocate) -> np.ndarray:
+        assert view is not None
+        out = allocate((len(frames), *self.shape[1:-2], *view.size), self.dtype)
+        for slot, seen in self._resampled(frames, view):
+            out[slot] = seen
+        return out
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Mask(MapField):
+    """bool or integer labels [T, H, W], or objects that may overlap, [T, N, H, W].
+
+    A value is an array, or a list or folder of PNG or NPY files; a palette PNG gives its indices. A clip gives the
+    same dtype at the size of `camera`, by nearest neighbour. A batch pads N with empty objects.
+    """
+
+    _kind = "mask"
+    _series = MaskSeries
+    _suffixes = MASK_SUFFIXES
+
+    def _checked(self, frame: np.ndarray) -> np.ndarray:
+        if frame.ndim not in (2, 3) or (frame.ndim == 3 and frame.shape[2] <= 4 < frame.shape[0]):
+            raise InputError(f"a mask frame must have shape [H, W] or [N, H, W], not {list(frame.shape)}")
+        if frame.dtype.kind not in "biu":
+            raise InputError(f"a mask must be bool or integers, not {frame.dtype}; threshold it, or use astype")
+        return frame.view(np.uint8) != 0 if frame.dtype == bool else frame  # Pillow's true is the byte 255.
+
+    def _encoder(self) -> Callable[[np.ndarray], bytes]:
+        return runs.encode
+
+    def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> np.ndarray:
+        objects = (0,) if items.get("first_axes") == 3 else ()
+        return np.zeros((count, *objects, *size), number_type(items.get("first_dtype", "bool")))
+
+    def _padded_axes(self, dimensions: int) -> tuple[int, ...]:
+        return (1,) if dimensions == 4 else ()

@@ -1,0 +1,54 @@
+"""Rows of numbers in zstd blocks. Unpacked as a whole, the file is an ordinary NPY."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from reelpack import limits
+from reelpack.codecs import npy, zstd
+from reelpack.errors import DamagedError, InputError
+from reelpack.layout.record import File
+from reelpack.layout.stored import StoredField
+
+BLOCK_BYTES = 32 << 10
+
+
+def number_type(name: str) -> np.dtype:
+    """A dtype named by stored data, which must not be able to ask for objects."""
+    dtype = np.dtype(name)
+    if not isinstance(name, str) or dtype.kind not in "biufc":
+        raise DamagedError(f"its head names the dtype {name!r:.40}")
+    return dtype
+
+
+def native(values: np.ndarray) -> np.ndarray:
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def write_rows(rows: np.ndarray) -> tuple[File, int]:
+    """The file, and the rows in each of its blocks."""
+    row_bytes = math.prod(rows.shape[1:]) * rows.itemsize
+    if row_bytes > limits.CHUNK_BYTES:
+        raise InputError(f"one value takes {row_bytes} bytes, past the limit of {limits.CHUNK_BYTES}")
+    per_block = max(1, BLOCK_BYTES // max(1, row_bytes))
+    blocks = [zstd.compress(rows[start : start + per_block].tobytes()) for start in range(0, len(rows), per_block)]
+    return File.of_chunks("npy.zst", blocks, zstd.compress(npy.header(rows.dtype, rows.shape))), per_block
+
+
+def read_rows(stored: StoredField, wanted: np.ndarray, count: int, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
+    """These rows, of `count` in all, reading only their blocks."""
+    per_block, row_bytes = stored.attributes["block"], math.prod(shape) * dtype.itemsize
+    if per_block < 1 or row_bytes > limits.CHUNK_BYTES:
+        raise DamagedError("its head gives its rows an impossible size")
+    order = np.argsort(wanted, kind="stable")
+    blocks, within = np.divmod(wanted[order], per_block)
+    numbers = np.unique(blocks).tolist()
+    bounds = pairwise([*blocks.searchsorted(numbers).tolist(), len(wanted)])
+    out = np.empty((len(wanted), *shape), dtype)
+    for number, data, (start, stop) in zip(numbers, stored.chunks(numbers), bounds, strict=True):
+        held = min(per_block, count - number * per_block)
+        block = np.frombuffer(zstd.decompress(data, held * row_bytes), dtype).reshape(held, *shape)
+        out[order[start:stop]] = block[within[start:stop]]
+    return out
