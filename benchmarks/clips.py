@@ -10,6 +10,7 @@ from statistics import fmean, geometric_mean
 
 import numpy as np
 import torch
+from skimage.color import rgb2ycbcr
 
 from benchmarks import harness, media
 from benchmarks.remote import Remote
@@ -18,18 +19,18 @@ from benchmarks.tool import Request, Tool, centre
 from benchmarks.tools import JPEG_DECODERS, Decord, JpegFrames, Reelpack, Torchcodec
 
 PATTERNS = {"1 frame": (1, 1), "16, stride 1": (16, 1), "16, stride 4": (16, 4), "8, stride 8": (8, 8)}
-KOHAKU, KB, PSNR = "KohakuClip", "KB a frame", "luma PSNR"
+KOHAKU, KB, PSNR, AS_READ = "KohakuClip", "KB a frame", "luma PSNR", "as read"
 Makers = dict[str, Callable[[Path], Tool]]
 
 
-def check_frames(name: str, tool: Tool, source: Path, size: int) -> None:
-    """Refuse to time a tool that returns other pictures than it was asked for."""
-    request = Request(8, 8, size)
-    frames = [frame.to_ndarray(format="rgb24") for frame in media.decode([source.read_bytes()])]
-    clip = tool.clip(request, 3)
-    scores = [media.psnr(clip, centre(np.stack(frames[start::8][:8]), size)) for start in (3, 2, 4)]
-    if scores[0] < 24 or scores[0] < max(scores):
-        raise SystemExit(f"{name} returned the wrong frames of {source.name}: {scores} dB against starts 3, 2 and 4")
+def psnr_as_read(name: str, tool: Tool, reference: np.ndarray, side: int) -> float:
+    """Luma PSNR of the RGB that the tool returns for every 7th frame, so that its colour conversion counts too."""
+    request = Request((len(reference) - 2) // 7, 7, side)
+    luma = rgb2ycbcr(tool.clip(request, 1))[..., :1]
+    before, right, after = (media.psnr(luma, centre(reference[request.frames(i), ..., None], side)) for i in range(3))
+    if right < max(before, after, 24):
+        raise SystemExit(f"{name} returned other frames than it was asked for ({right:.1f} dB), so it is not timed")
+    return right
 
 
 def measure_video(source: Path, tools: dict[str, Tool], side: int, size: int, quick: bool) -> harness.Rows:
@@ -41,8 +42,7 @@ def measure_video(source: Path, tools: dict[str, Tool], side: int, size: int, qu
         starts = [int((i + rng.random()) / count * (len(reference) - request.frames(0)[-1])) for i in range(count)]
         return tool.cost(request, rng.sample(starts, count))
 
-    for name, tool in tools.items():
-        check_frames(name, tool, source, side)
+    as_read = {name: psnr_as_read(name, tool, reference, side) for name, tool in tools.items()}
     runs = {
         (name, pattern): partial(cost, tool, Request(*spacing, size, augment=size != side))
         for name, tool in tools.items()
@@ -53,6 +53,7 @@ def measure_video(source: Path, tools: dict[str, Tool], side: int, size: int, qu
         name: {pattern: costs[name, pattern] for pattern in PATTERNS}
         | {KB: tool.stored_bytes() / len(reference) / 1000}
         | media.quality(tool.files(), reference, ssim_step=37 if quick else 5)  # steps out of phase with keyframes
+        | {AS_READ: as_read[name]}
         for name, tool in tools.items()
     }
 
@@ -71,7 +72,7 @@ def measure(args: argparse.Namespace, makers: Makers, side: int, size: int) -> h
     rows = {}
     for name in videos[0]:
         costs = {pattern: geometric_mean(video[name][pattern] for video in videos) for pattern in PATTERNS}
-        others = {column: fmean(video[name][column] for video in videos) for column in (KB, PSNR, "SSIM")}
+        others = {column: fmean(video[name][column] for video in videos) for column in (KB, PSNR, "SSIM", AS_READ)}
         rows[name] = costs | {"mean": geometric_mean(costs.values())} | others
     return rows
 
@@ -81,6 +82,7 @@ def report_targets(report: harness.Report, small: harness.Rows, large: harness.R
         return rows[peer][column] / rows[ours][column]
 
     report.target("fast: luma PSNR", small["fast"][PSNR], least=39.5)
+    report.target("fast: luma PSNR as read", small["fast"][AS_READ], least=39.5)
     report.target("fast: KB a frame", small["fast"][KB], most=1.9)
     report.target("fast: speed over torchcodec", speed("fast", "torchcodec"), least=10)
     for pattern in ("16, stride 1", "16, stride 4"):
