@@ -11,6 +11,11 @@ from reelpack.cli.output import EXIT_INCOMPLETE, count_text, say, size_text
 if TYPE_CHECKING:
     from reelpack.packing.run import PackReport
 
+_FORMATS = (
+    "Pack a dataset with its labels: vid, mot, otb, got10k, lasot, davis, youtube-vis, tum, lerobot, tfds or "
+    "trajectories. Or videos, for the pictures alone."
+)
+
 
 def say_report(report: "PackReport", dataset: str) -> None:
     for key, cause in report.skipped.items():
@@ -31,6 +36,7 @@ def say_report(report: "PackReport", dataset: str) -> None:
 def pack(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Videos, folders or globs.")],
     output: Annotated[str, Option("--output", "-o", metavar="DATASET", help="The dataset to make or go on with.")],
+    format: Annotated[str | None, Option("--from", metavar="FORMAT", help=_FORMATS)] = None,
     short_side: Annotated[int | None, Option(help="Shrink frames to this short side, in pixels.")] = None,
     profile: Annotated[str, Option(help="fast, compact, jpeg, lossless or copy.")] = "fast",
     fps: Annotated[float | None, Option(help="Keep only the frames nearest to this rate.")] = None,
@@ -51,6 +57,7 @@ def pack(
         report = reelpack.pack(
             sources,
             output,
+            format=format,
             short_side=short_side,
             profile=profile,
             fps=fps,

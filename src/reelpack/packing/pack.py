@@ -5,7 +5,6 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
 
-from reelpack.codecs.images import IMAGE_SUFFIXES
 from reelpack.codecs.inputs import is_path
 from reelpack.dataset.target import Target
 from reelpack.fields.video import Video
@@ -14,7 +13,7 @@ from reelpack.layout.meta import column_name, from_arrow
 from reelpack.options import listing, positive, whole
 from reelpack.packing.join import Joined, join
 from reelpack.packing.run import PackReport, missing_jobs, run_jobs
-from reelpack.packing.sources import FIELD, find_videos
+from reelpack.packing.sources import find_samples
 from reelpack.progress import progress_bar
 from reelpack.storage import PathLike, locate
 from reelpack.workers import cores
@@ -38,6 +37,7 @@ def pack(
     sources: PathLike | Iterable[PathLike],
     dataset: PathLike,
     *,
+    format: str | None = None,
     short_side: int | None = None,
     profile: str = "fast",
     fps: float | None = None,
@@ -60,6 +60,8 @@ def pack(
     Args:
         sources: Video files, folders and globs. A folder of images is one video.
         dataset: Where to write.
+        format: The layout of a labelled dataset, such as "mot" or "lerobot", to pack it with its labels. "videos"
+            packs only the pictures, even of a folder that plainly has labels.
         image_fps: The rate that folders of images were recorded at; 30 by default.
         meta: A CSV, JSON Lines or Parquet table with a row for each video.
         meta_key: The table's column that names the videos; by default the one that names the most.
@@ -71,19 +73,16 @@ def pack(
     video = Video(short_side=short_side, profile=profile, fps=fps, crf=crf, quality=quality, stream=stream)
     workers = cores() if workers is None else whole("workers", workers)
     image_fps = None if image_fps is None else positive("image_fps", image_fps)
-    found = find_videos([sources] if is_path(sources) else sources, root, image_fps)  # type: ignore[list-item,arg-type]
-    report, jobs, joined = PackReport(), found.jobs, Joined()
+    locations = [locate(source) for source in ([sources] if is_path(sources) else sources)]  # type: ignore[union-attr,arg-type]
     table = None if meta is None else locate(meta)
-    if others := [path for path in found.passed_over if path != str(table)]:
-        report.warnings.append(f"passed over as not being videos: {listing(others, 5)}")
-    if stills := [job.key for job in jobs if not job.stat.is_folder and job.source.suffix in IMAGE_SUFFIXES]:
-        report.warnings.append(f"{listing(stills, 5)}: each image is a sample; name its folder to pack one video")
+    found = find_samples(locations, format, video, image_fps, None if root is None else locate(root), table)
+    report, jobs, joined = PackReport(warnings=list(found.warnings)), found.jobs, Joined()
     if table is not None:
         joined = join(table, {job.key: job.source.path for job in jobs}, meta_key)
-        jobs = [replace(job, meta=joined.meta.get(job.key, {})) for job in jobs]
+        jobs = [replace(job, meta={**job.meta, **joined.meta.get(job.key, {})}) for job in jobs]
         report.warnings += joined.warnings
 
-    with closing(Target(locate(dataset), {FIELD: video}, append=True)) as target:
+    with closing(Target(locate(dataset), found.fields, append=True)) as target:
         missing = missing_jobs(target, jobs, report)
         if stale := _with_other_meta(target.index, joined):
             report.warnings.append(

@@ -3,19 +3,25 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
 
 from reelpack.codecs.images import IMAGE_SUFFIXES
+from reelpack.convert import formats
+from reelpack.convert.imported import Imported
 from reelpack.dataset.encode import Draft
 from reelpack.dataset.job import Job
 from reelpack.errors import InputError, NotFoundError
+from reelpack.fields.base import Field
+from reelpack.fields.video import Video
 from reelpack.layout import manifest
+from reelpack.options import check_choice, listing
 from reelpack.storage import Location, PathLike, Stat, locate, natural_key
 
 FIELD = "rgb"
+PLAIN = "videos"  # the format that is none
 VIDEO_SUFFIXES = frozenset(
     {".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265"}
     | {".hevc", ".ivf", ".m2t", ".m2ts", ".m2v", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"}
@@ -137,21 +143,75 @@ def _draft(location: Location, fps: float | None) -> Draft:
     return Draft({FIELD: location}, fps=fps)
 
 
-def find_videos(sources: Iterable[PathLike], root: PathLike | None, image_fps: float | None) -> Found:
+def find_videos(sources: Sequence[PathLike], root: PathLike | None, image_fps: float | None) -> Found:
     """A job for each video, in the order of the sources and then in natural order. Clashing keys are refused."""
     found, seen = Found(), dict[str, Location]()
-    sources = [locate(source) for source in sources]
     for source in sources:
-        for key, location, stat in _expand(source, found):
+        for key, location, stat in _expand(locate(source), found):
             key = printable(key if root is None else _below(locate(root), location))
-            if key not in seen:
-                seen[key] = location
+            if _is_new(key, location, seen):
                 found.jobs.append(Job(key, partial(_draft, location, image_fps), location, stat))
-            elif seen[key] != location:
-                raise InputError(
-                    f"{seen[key]} and {location} would both have the key {key!r}; give a folder above both as "
-                    "the root (--root), so that keys keep more of their paths"
-                )
     if not found.jobs:
         raise InputError(f"no videos or folders of images were found in {', '.join(map(str, sources)) or 'no sources'}")
     return found
+
+
+def _is_new(key: str, location: Location, seen: dict[str, Location]) -> bool:
+    if key in seen and seen[key] != location:
+        raise InputError(
+            f"{seen[key]} and {location} would both have the key {key!r}; give a folder above both as "
+            "the root (--root), so that keys keep more of their paths"
+        )
+    is_new, seen[key] = key not in seen, location
+    return is_new
+
+
+def _import(
+    sources: Sequence[Location], name: str, video: Video, image_fps: float | None, root: Location | None
+) -> Imported:
+    """The samples of several sources in one format. Under a root, a key starts with its source's path."""
+    fields, jobs, warnings, seen = dict[str, Field](), list[Job](), list[str](), dict[str, Location]()
+    for source in sources:
+        if source.stat() is None:
+            raise NotFoundError(f"{source}: no such file or folder")
+        own = formats.by_name(name).read(source, video, image_fps)
+        for field_name, kind in own.fields.items():
+            if fields.setdefault(field_name, kind) != kind:
+                raise InputError(
+                    f"{source} has {field_name!r} as {kind}, but an earlier source as {fields[field_name]}; "
+                    "pack them into two datasets"
+                )
+        prefix = "" if root is None or root == source else _below(root, source) + "/"
+        for job in own.jobs:
+            if _is_new(key := printable(prefix + job.key), job.source, seen):
+                jobs.append(replace(job, key=key))
+        warnings += own.warnings
+    if not jobs:
+        raise InputError(f"no {name} samples were found in {', '.join(map(str, sources)) or 'no sources'}")
+    return Imported(fields, jobs, warnings)
+
+
+def find_samples(
+    sources: Sequence[Location],
+    format: str | None,
+    video: Video,
+    image_fps: float | None,
+    root: Location | None,
+    table: Location | None,
+) -> Imported:
+    """What `pack` is to pack. `table` is the user's meta, which may lie among the videos."""
+    if format not in (None, PLAIN):
+        check_choice("format", format, [*formats.NAMES, PLAIN])
+        return _import(sources, str(format), video, image_fps, root)
+    for source in sources if format is None else ():
+        if source.is_folder() and (name := formats.recognised(source)):
+            raise InputError(
+                f"{source} is a dataset in the {name} layout; pack it with its labels with --from {name} "
+                f'(in Python, format="{name}"), or only its pictures with --from {PLAIN}'
+            )
+    found, warnings = find_videos(sources, root, image_fps), []
+    if others := [path for path in found.passed_over if path != str(table)]:
+        warnings.append(f"passed over as not being videos: {listing(others, 5)}")
+    if stills := [job.key for job in found.jobs if not job.stat.is_folder and job.source.suffix in IMAGE_SUFFIXES]:
+        warnings.append(f"{listing(stills, 5)}: each image is a sample; name its folder to pack one video")
+    return Imported({FIELD: video}, found.jobs, warnings)

@@ -1,0 +1,30 @@
+"""The formats that `pack` can take in."""
+
+from importlib import import_module
+from typing import Protocol, cast
+
+from reelpack.convert.imported import Imported
+from reelpack.fields.video import Video
+from reelpack.storage import Location
+
+# Each is a module of this package, with `_` for `-`. A folder is named after the first that recognises it.
+NAMES: list[str] = [
+    # one name a line
+]
+
+
+class Format(Protocol):
+    def recognise(self, source: Location) -> bool:
+        """Whether the folder plainly has this layout. It looks at a few names only."""
+
+    def read(self, source: Location, video: Video, image_fps: float | None) -> Imported:
+        """The samples in `source`, with `video` for each field of pictures."""
+
+
+def by_name(name: str) -> Format:
+    return cast(Format, import_module(f"reelpack.convert.{name.replace('-', '_')}"))
+
+
+def recognised(source: Location) -> str | None:
+    """The format that a folder plainly has."""
+    return next((name for name in NAMES if by_name(name).recognise(source)), None)
