@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,11 @@ from reelpack.errors import DamagedError, Error, NotFoundError
 from reelpack.layout import columns, meta
 from reelpack.layout.manifest import FILE_ID, Manifest, Segment
 from reelpack.storage import Location
+from reelpack.storage.remote import RangeFile
 
 # A file up to this size is fetched once and checked whole; a larger one is read and checked page by page.
 _SMALL_FILE = 4 << 20
+_REQUESTS = 16
 
 _OPEN: "weakref.WeakSet[Index]" = weakref.WeakSet()
 
@@ -62,7 +64,11 @@ class SegmentReader:
         try:
             if self._data is None and self._segment.size <= _SMALL_FILE:
                 self._data = self.checked_bytes()
-            with self._file.open() if self._data is None else pa.BufferReader(self._data) as source:
+            with (
+                RangeFile(self._file, self._segment.size)
+                if self._data is None
+                else pa.BufferReader(self._data) as source
+            ):
                 file = pq.ParquetFile(source, metadata=self._footer, pre_buffer=False, page_checksum_verification=True)
                 if self._footer is None:
                     self._check(file.metadata)
@@ -75,11 +81,19 @@ class SegmentReader:
         except (pa.ArrowException, OSError, ValueError) as error:
             raise DamagedError(f"{self._file} is damaged ({error}); restore it from a copy") from error
 
+    def _group(self, names: list[str] | None, group: int) -> pa.Table:
+        with self._parquet() as file:
+            return file.read_row_group(group, names, use_threads=False)
+
     def read(self, names: list[str] | None, meta_types: meta.Types) -> pa.Table:
         """These columns, or all that the file has."""
         with self._parquet() as file:
             # No threads: Arrow's pool may not have survived a fork.
-            table = file.read(names, use_threads=False)
+            if self._file.remote and self._data is None:
+                with ThreadPoolExecutor(_REQUESTS) as pool:
+                    table = pa.concat_tables(pool.map(partial(self._group, names), range(file.num_row_groups)))
+            else:
+                table = file.read(names, use_threads=False)
             return columns.conform(table, table.schema.names if names is None else names, meta_types)
 
     def read_around(self, row: int, names: list[str], meta_types: meta.Types) -> tuple[int, pa.Table]:
@@ -112,7 +126,7 @@ class Index:
         """These columns, read anew and not kept."""
         types = self.manifest.meta
         if self.root.remote and len(self.segments) > 1:
-            with ThreadPoolExecutor(16) as pool:
+            with ThreadPoolExecutor(_REQUESTS) as pool:
                 return pa.concat_tables(pool.map(lambda segment: segment.read(names, types), self.segments))
         tables = [segment.read(names, types) for segment in self.segments]
         return pa.concat_tables(tables or [columns.conform(pa.table({}), names, types)])
@@ -140,6 +154,10 @@ class Index:
         hashed |= np.arange(self.rows, dtype=np.uint64)
         hashed.sort()
         return hashed
+
+    def load_keys(self) -> None:
+        self.column("key")
+        self.find("")
 
     def find(self, key: str) -> int | None:
         hashed, wanted = self._hashed_rows, columns.key_hash(key)

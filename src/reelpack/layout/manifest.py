@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -13,11 +14,13 @@ from reelpack.errors import DamagedError, InputError, NotFoundError, VersionErro
 from reelpack.layout import meta
 from reelpack.options import listing
 from reelpack.storage import Location
+from reelpack.storage.base import version_of
 
 NAME = "manifest.json"
 VERSION = 1
 FILE_ID = re.compile(r"[0-9a-f]{12}-[0-9a-f]{12}")
 _MOST_LAYERS = 1000
+_RECENT = 32
 
 
 class Segment(NamedTuple):
@@ -37,6 +40,7 @@ class Manifest:
     index: tuple[Segment, ...] = ()
     layers: int = 1  # the most parts that a sample has
     revision: int = 0
+    recent: tuple[str, ...] = ()  # the ids of the last commits
     unknown: dict[str, Any] = field(default_factory=dict)  # a newer writer's keys, passed on untouched
 
     @property
@@ -49,6 +53,7 @@ class Manifest:
             "version": VERSION,
             "requires": [],
             "revision": self.revision,
+            "recent": self.recent,
             "fields": [{"name": name, **options} for name, options in self.fields.items()],
             "items": self.items,
             "meta": self.meta,
@@ -85,6 +90,7 @@ def _parse(document: dict[str, Any], root: Location) -> Manifest:
         index=index,
         layers=_count(document.pop("layers"), _MOST_LAYERS),
         revision=_count(document.pop("revision")),
+        recent=tuple(map(str, document.pop("recent"))),
         unknown=document,
     )
     _count(manifest.rows, limits.SAMPLES)
@@ -100,15 +106,15 @@ def _parse(document: dict[str, Any], root: Location) -> Manifest:
 def read(root: Location) -> tuple[Manifest, str]:
     """The manifest as it is now, and the token that `Location.swap` wants."""
     try:
-        data, token = (root / NAME).read_versioned(limits.MANIFEST_BYTES + 1)
+        data = (root / NAME).read_range(0, limits.MANIFEST_BYTES + 1)
     except NotFoundError as error:
         raise NotFoundError(
-            f"{root}: no dataset here (no {NAME}); check the path, or make one with `reelpack pack`"
+            f"{root}: no dataset here ({error}); check the path, or make one with `reelpack pack`"
         ) from error
     try:
         if len(data) > limits.MANIFEST_BYTES:
             raise ValueError(f"it is larger than the limit of {limits.MANIFEST_BYTES} bytes")
-        return _parse(json.loads(data), root), token
+        return _parse(json.loads(data), root), version_of(data)
     except VersionError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -118,10 +124,18 @@ def read(root: Location) -> tuple[Manifest, str]:
 
 def commit(root: Location, change: Callable[[Manifest], Manifest]) -> Manifest:
     """Replace the manifest by `change` of it. If another writer comes first, `change` runs again on theirs."""
-    attempt = 0
+    attempt, commit_id = 0, secrets.token_hex(4)
     while True:
         current, token = read(root)
-        changed = replace(change(current), revision=current.revision + 1)
+        if commit_id in current.recent:  # Our swap went through, and only its answer was lost.
+            return current
+        try:
+            changed = change(current)
+        except NotFoundError:
+            if read(root)[1] == token:
+                raise
+            continue  # Another writer has replaced an index file, and `clean` has removed it.
+        changed = replace(changed, revision=current.revision + 1, recent=(commit_id, *current.recent[: _RECENT - 1]))
         if (root / NAME).swap(changed.to_bytes(), token):
             return changed
         attempt += 1

@@ -13,6 +13,7 @@ from reelpack.layout.head import Head
 from reelpack.layout.part import tar_of
 from reelpack.layout.record import BLOCK, padded
 from reelpack.storage import Location
+from reelpack.storage.remote import read_off_turn
 
 # Unwanted bytes between two chunks are read along if that is cheaper than another request.
 _LOCAL_GAP, _REMOTE_GAP = 32 << 10, 2 << 20
@@ -41,7 +42,7 @@ class StoredField:
                 raise DamagedError("its head places a chunk past the limits")
         chunks = []
         for (start, stop, first), last in zip(reads, [*(read[2] for read in reads[1:]), len(numbers)], strict=False):
-            data = memoryview(self._tar.read_range(self._base + start, stop - start))
+            data = memoryview(read_off_turn(self._tar, self._base + start, stop - start))
             if len(data) < stop - start:
                 raise DamagedError(f"{self._tar} is cut short")
             for at in range(first, last):
@@ -59,7 +60,7 @@ class StoredPart:
             raise DamagedError(f"the index claims a head of {head_size} bytes at {offset}, past the limits")
         self._tar = tar_of(root, part)
         self._base = offset + BLOCK + padded(head_size)
-        self.head = Head(self._tar.read_range(offset + BLOCK, head_size))
+        self.head = Head(read_off_turn(self._tar, offset + BLOCK, head_size))
         if self.head.key != key:
             raise DamagedError(f"the index points at the bytes of {self.head.key!r}")
 

@@ -3,24 +3,36 @@
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import islice
+from threading import Semaphore
 
 from reelpack.dataset.batch import BatchMemory
-from reelpack.loading.batches import Batches, Filled
+from reelpack.loading.batches import Batches, Filled, Slot
+from reelpack.storage.remote import taking_turns
+
+_REQUESTS_PER_THREAD, _MOST_REQUESTS = 20, 96
 
 
 def read_ahead(batches: Batches, counts: range, threads: int, prefetch: int) -> Generator[Filled, None, None]:
     """The batches `counts` in order. Each clip is a task of its own, so all threads work on the next batch."""
     size = len(batches.own_slots)
-    pool = ThreadPoolExecutor(threads, "reelpack")
+    remote = batches.items._dataset._snapshot.root.remote
+    # From a server, many more clips are on their way than are being decoded, which hides the latency.
+    under_way = max(threads, min(_REQUESTS_PER_THREAD * threads, _MOST_REQUESTS)) if remote else threads
+    pool, turns = ThreadPoolExecutor(under_way, "reelpack"), Semaphore(threads)
+
+    def fill(slot: Slot, memory: BatchMemory, position: int) -> Filled:
+        with taking_turns(turns) if remote else nullcontext():
+            return batches.fill(slot, memory, position)
 
     def start(count: int) -> tuple[BatchMemory, list[Future[Filled]]]:
         memory = BatchMemory(size)
-        return memory, [pool.submit(batches.fill, slot, memory, at) for at, slot in enumerate(batches.slots(count))]
+        return memory, [pool.submit(fill, slot, memory, at) for at, slot in enumerate(batches.slots(count))]
 
     try:
         waiting = iter(counts)
-        started = deque(map(start, islice(waiting, max(prefetch, -(-2 * threads // size)))))
+        started = deque(map(start, islice(waiting, max(prefetch, -(-(under_way + threads) // size)))))
         while started:
             memory, futures = started.popleft()
             started.extend(map(start, islice(waiting, 1)))

@@ -1,5 +1,6 @@
 """The one interface to files that everything above uses."""
 
+import hashlib
 import posixpath
 import re
 from abc import ABC, abstractmethod
@@ -13,6 +14,10 @@ class Stat(NamedTuple):
     size: int
     modified: float  # Unix seconds
     is_folder: bool = False
+
+
+def version_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:
@@ -96,9 +101,5 @@ class Location(ABC):
         """Remove the file, if it is there."""
 
     @abstractmethod
-    def read_versioned(self, most: int) -> tuple[bytes, str]:
-        """The file's first `most` bytes, and a token for `swap`."""
-
-    @abstractmethod
     def swap(self, data: bytes, token: str | None) -> bool:
-        """Replace the file if it is still as `token` saw it (None: absent). False if someone else came first."""
+        """Replace the file if `token` is still `version_of` its bytes (None: absent). False if someone came first."""

@@ -2,14 +2,13 @@
 
 import contextlib
 import errno
-import hashlib
 import os
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from reelpack.errors import DeniedError, Error, NotFoundError, StorageError
-from reelpack.storage.base import Location, Stat
+from reelpack.storage.base import Location, Stat, version_of
 
 # Linux returns at most 2 GiB from one read.
 _LARGEST_READ = 1 << 30
@@ -124,18 +123,13 @@ class LocalPath(Location):
         with contextlib.suppress(NotFoundError), self._failing():
             os.unlink(self.path)
 
-    def read_versioned(self, most: int) -> tuple[bytes, str]:
-        with self._failing(), self.open() as file:
-            data = file.read(min(most, os.fstat(file.fileno()).st_size))
-        return data, hashlib.sha256(data).hexdigest()
-
     def swap(self, data: bytes, token: str | None) -> bool:
         from filelock import FileLock  # It loads asyncio, which readers need not pay for.
 
         with self._failing():
             os.makedirs(self.parent, exist_ok=True)
             with FileLock(self.parent / f".{self.name}.lock"):
-                current = hashlib.sha256(self.read_bytes()).hexdigest() if self.stat() else None
+                current = version_of(self.read_bytes()) if self.stat() else None
                 if current == token:
                     self.write_bytes(data)
                 return current == token

@@ -1,0 +1,90 @@
+"""Connections to S3: Arrow's for reading, which costs a fraction of boto3's time, and boto3's for writing."""
+
+import importlib.util
+import os
+import threading
+from typing import Any
+from urllib.parse import urlsplit
+
+from pyarrow import fs
+
+from reelpack.errors import import_extra
+from reelpack.storage.remote import clients
+
+_ATTEMPTS = 8
+_CONNECT_SECONDS, _STALL_SECONDS = 10, 60
+# An Arrow client opens 25 connections at most, so threads are spread over several.
+_READERS = 4
+_SETTINGS = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_REGION"),
+    *(
+        "AWS_DEFAULT_REGION",
+        "AWS_ENDPOINT_URL",
+        "AWS_ENDPOINT_URL_S3",
+        "AWS_CONFIG_FILE",
+        "AWS_SHARED_CREDENTIALS_FILE",
+    ),
+)
+_HAS_BOTO = importlib.util.find_spec("boto3") is not None
+
+
+def _settings() -> tuple[str | None, ...]:
+    """Part of each client's key, so that changing a variable in a running program takes effect."""
+    return tuple(map(os.environ.get, _SETTINGS))
+
+
+def _boto(settings: tuple[str | None, ...]) -> tuple[Any, Any]:
+    """A client, and the credentials that it found."""
+
+    def connect() -> tuple[Any, Any]:
+        session = import_extra("boto3", "s3").Session(region_name=os.environ.get("AWS_REGION"))
+        config = import_extra("botocore.config", "s3").Config(
+            retries={"mode": "standard", "total_max_attempts": _ATTEMPTS},
+            connect_timeout=_CONNECT_SECONDS,
+            read_timeout=_STALL_SECONDS,
+            # Many S3-compatible stores refuse the checksum trailers that boto3 sends by default.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        return session.client("s3", config=config), session.get_credentials()
+
+    return clients.get(("boto3", settings), connect)
+
+
+def writer() -> Any:
+    return _boto(_settings())[0]
+
+
+def _connect_reader(bucket: str, client: Any, keys: Any) -> fs.S3FileSystem:
+    if client is None:
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        region, options = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"), {}
+    else:
+        endpoint, region = client.meta.endpoint_url, client.meta.region_name
+        host = urlsplit(endpoint).hostname or ""
+        if host in ("s3.amazonaws.com", f"s3.{region}.amazonaws.com"):
+            endpoint = None
+        options = {"anonymous": True}  # for public buckets
+        if keys is not None:
+            options = {"access_key": keys.access_key, "secret_key": keys.secret_key, "session_token": keys.token}
+    return fs.S3FileSystem(
+        region=(region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
+        endpoint_override=endpoint and endpoint.rstrip("/"),
+        retry_strategy=fs.AwsDefaultS3RetryStrategy(_ATTEMPTS),
+        connect_timeout=_CONNECT_SECONDS,
+        request_timeout=_STALL_SECONDS,
+        **options,
+    )
+
+
+def reader(bucket: str) -> fs.S3FileSystem:
+    """Where boto3 is installed it finds the credentials and the endpoint, so that reads and writes agree on both."""
+    settings = _settings()
+    client, credentials = _boto(settings) if _HAS_BOTO else (None, None)
+    keys = credentials and credentials.get_frozen_credentials()
+    key = ("arrow", settings, bucket, threading.get_native_id() % _READERS)
+    made_with, filesystem = clients.get(key, lambda: (keys, _connect_reader(bucket, client, keys)))
+    if made_with != keys:  # Temporary credentials were renewed.
+        clients.drop(key)
+        return reader(bucket)
+    return filesystem
