@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from reelpack.dataset.reader import Dataset, open
     from reelpack.dataset.sample import Sample
     from reelpack.dataset.writer import Writer, create
+    from reelpack.editing.cleaning import CleanReport, clean
+    from reelpack.editing.editor import Editor, edit
+    from reelpack.editing.merging import merge
     from reelpack.fields.array import Array
     from reelpack.fields.base import Field
     from reelpack.fields.boxes import Boxes
@@ -39,11 +42,13 @@ __version__ = "1.0.0"
 __all__ = [
     "Array",
     "Boxes",
+    "CleanReport",
     "Clips",
     "DamagedError",
     "Dataset",
     "DeniedError",
     "Depth",
+    "Editor",
     "Error",
     "ExistsError",
     "Field",
@@ -63,7 +68,10 @@ __all__ = [
     "VersionError",
     "Video",
     "Writer",
+    "clean",
     "create",
+    "edit",
+    "merge",
     "open",
     "pack",
 ]
@@ -74,6 +82,9 @@ _HOMES = {
     "dataset.sample": ("Sample",),
     "dataset.writer": ("Writer", "create"),
     "fields.base": ("Field",),
+    "editing.cleaning": ("CleanReport", "clean"),
+    "editing.editor": ("Editor", "edit"),
+    "editing.merging": ("merge",),
     "fields.array": ("Array",),
     "fields.boxes": ("Boxes",),
     "fields.camera": ("Intrinsics", "Pose"),

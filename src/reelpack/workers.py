@@ -6,9 +6,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from multiprocessing import resource_tracker
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +30,15 @@ Result = TypeVar("Result")
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def tasks_in_flight(executor: Executor | None) -> int:
+    """Enough to keep every worker busy. The interface of executors does not say how many they have."""
+    if executor is None:
+        return cores()
+    if (client := getattr(executor, "_client", None)) is not None and hasattr(client, "nthreads"):  # Dask's
+        return 2 * max(4, sum(client.nthreads().values()))
+    return 2 * getattr(executor, "_max_workers", cores())
 
 
 class WorkerLostError(Error, RuntimeError):
@@ -111,22 +129,35 @@ def run_in_order(
     order: deque[_Task[Job, Result]] = deque()
     again: deque[_Task[Job, Result]] = deque()
     running: dict[Future[Result], _Task[Job, Result]] = {}
+    spare = LocalWorkers()
+
+    def has_room() -> bool:
+        # Where tasks share a worker, one crash fails them all. So a job's last chance runs alone.
+        last_chances = (task.losses == 2 for task in [*running.values(), *islice(again, 1)])
+        return len(running) < (1 if not isinstance(executor, LocalWorkers) and any(last_chances) else in_flight)
+
+    def submit(jobs: Sequence[Job]) -> Future[Result]:
+        nonlocal executor
+        try:
+            return executor.submit(work, jobs)
+        except BrokenExecutor as broken:
+            if not isinstance(executor, ProcessPoolExecutor):
+                raise WorkerLostError("the executor lost a worker and takes no more tasks; run it again") from broken
+            executor = spare  # One crash ends the standard pool for good. Ours run on the same machine.
+            return executor.submit(work, jobs)
+
     try:
         while True:
-            while len(running) < in_flight and (task := again.popleft() if again else next(fresh, None)) is not None:
+            while has_room() and (task := again.popleft() if again else next(fresh, None)) is not None:
                 if not task.losses:
                     order.append(task)
-                try:
-                    running[executor.submit(work, task.jobs)] = task
-                except BrokenExecutor as broken:
-                    raise WorkerLostError(
-                        "the executor lost a worker and takes no more tasks; run it again to go on"
-                    ) from broken
+                running[submit(task.jobs)] = task
             if not running:
                 return
             failure = None
             for future in wait(running, tick, FIRST_COMPLETED).done:
-                task, error = running.pop(future), future.exception()
+                cancelled = WorkerLostError("the executor cancelled a task, or its scheduler is gone; run it again")
+                task, error = running.pop(future), cancelled if future.cancelled() else future.exception()
                 if not _is_lost(error):
                     if error is not None:
                         failure = error
@@ -151,3 +182,4 @@ def run_in_order(
     finally:
         for future in running:
             future.cancel()
+        spare.shutdown()

@@ -9,7 +9,9 @@ import typer
 # Something was skipped or is missing; the rest was done.
 EXIT_INCOMPLETE = 3
 
-DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset.", show_default=False)]
+DatasetArgument = Annotated[
+    str, typer.Argument(metavar="DATASET", help="A path, or an s3:// or https:// URL.", show_default=False)
+]
 
 
 def say(line: str = "", *, error: bool = False) -> None:

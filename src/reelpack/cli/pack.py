@@ -6,6 +6,7 @@ import typer
 from typer import Option
 
 import reelpack
+from reelpack.cli.cluster import executor_at
 from reelpack.cli.output import EXIT_INCOMPLETE, count_text, say, size_text
 
 if TYPE_CHECKING:
@@ -48,28 +49,31 @@ def pack(
     meta_key: Annotated[str | None, Option(metavar="COLUMN", help="The column that names the videos.")] = None,
     root: Annotated[str | None, Option(metavar="FOLDER", help="Keys are paths below this folder.")] = None,
     workers: Annotated[int | None, Option(help="Videos packed at once; by default one per core.")] = None,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Pack on this Dask scheduler's workers.")] = None,
 ) -> None:
     """Pack videos into a dataset.
 
     Run again, it packs only what is missing. Exits 3 if it had to skip a source.
     """
     try:
-        report = reelpack.pack(
-            sources,
-            output,
-            format=format,
-            short_side=short_side,
-            profile=profile,
-            fps=fps,
-            crf=crf,
-            quality=quality,
-            stream=stream,
-            image_fps=image_fps,
-            meta=meta,
-            meta_key=meta_key,
-            root=root,
-            workers=workers,
-        )
+        with executor_at(cluster) as executor:
+            report = reelpack.pack(
+                sources,
+                output,
+                format=format,
+                short_side=short_side,
+                profile=profile,
+                fps=fps,
+                crf=crf,
+                quality=quality,
+                stream=stream,
+                image_fps=image_fps,
+                meta=meta,
+                meta_key=meta_key,
+                root=root,
+                workers=workers,
+                executor=executor,
+            )
     except (KeyboardInterrupt, RuntimeError) as error:
         # Python 3.11 wraps a Ctrl-C that strikes while an import defines a class.
         if isinstance(error, RuntimeError) and not isinstance(error.__cause__, KeyboardInterrupt):

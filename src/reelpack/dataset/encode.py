@@ -1,6 +1,7 @@
 """Turns the values a user adds into a record, with every field on a clock."""
 
 import dataclasses
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -147,4 +148,6 @@ def encode_sample(
         columns |= {"frames": len(times), "seconds": clocks.duration(times)}
         if grid := next((own.grid for own in settled.values() if own.grid), None):
             columns |= {"height": grid.height, "width": grid.width, "_aspect": grid.width * grid.aspect / grid.height}
-    return Record(key, record.assemble(key, leader, contents), columns, sample_meta, items), warnings
+    members = record.assemble(key, leader, contents)
+    columns["_origin"] = zlib.crc32(members[0][1])
+    return Record(key, members, columns, sample_meta, items), warnings

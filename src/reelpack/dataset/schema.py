@@ -52,6 +52,23 @@ class Schema:
     def to_options(self) -> dict[str, dict[str, Any]]:
         return {name: kinds.to_options(field) for name, field in self.fields.items()}
 
+    def extended(self, fields: Mapping[str, Field]) -> "Schema":
+        """With more fields at the end. One that is there already must be the same."""
+        for name, field in fields.items():
+            if self.fields.get(name, field) != field:
+                raise InputError(f"field {name!r} is {self.fields[name]} and cannot also be {field}")
+        schema = Schema({**self.fields, **fields})
+        self.check_cameras_kept(schema)
+        return schema
+
+    def check_cameras_kept(self, other: "Schema") -> None:
+        for name, camera in self.cameras.items():
+            if other.cameras[name] != camera:
+                raise InputError(
+                    f"field {name!r} follows the camera {camera!r}, and would come to follow {other.cameras[name]!r}; "
+                    "pack it again with all its videos, and name its camera="
+                )
+
     def check_names(self, names: Iterable[str]) -> list[str]:
         names = [names] if isinstance(names, str) else list(names)
         for name in names:

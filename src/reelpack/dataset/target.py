@@ -1,6 +1,5 @@
 """Makes a dataset, or opens one to add to it."""
 
-import secrets
 from collections.abc import Mapping, Sequence
 
 from reelpack.dataset.schema import Schema
@@ -9,6 +8,7 @@ from reelpack.fields.base import Field
 from reelpack.layout import manifest
 from reelpack.layout.append import Appender
 from reelpack.layout.index import Index
+from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest
 from reelpack.layout.part import Receipt
 from reelpack.options import listing
@@ -17,8 +17,7 @@ from reelpack.storage import Location
 
 def _start(root: Location, schema: Schema) -> bool:
     """Write an empty dataset. False if there is one already."""
-    stat = root.stat()
-    occupied = stat is not None and (not stat.is_folder or any(not name.startswith(".") for name in root.children()))
+    occupied = any(not name.startswith(".") for name in root.children()) or root.is_file()
     if (root / manifest.NAME).is_file():
         return False
     if occupied:
@@ -48,12 +47,15 @@ class Target:
         self.schema = Schema.from_options(current.fields)
         check_same_fields(root, self.schema, fields or {})
         self.index = Index(root, current)
-        self.owner = secrets.token_hex(6)
-        self._appender = Appender(root, self.owner, current)
+        # Loaded now, since `clean` may remove these index files while we are at work.
+        self.index.load_keys()
+        self.lease = Lease(root)
+        self.owner = self.lease.owner
+        self._appender = Appender(self.lease, current)
 
     def append(self, receipts: Sequence[Receipt]) -> list[str]:
         """Commit finished parts. Returns the keys that another writer committed first."""
         return self._appender.append(receipts)
 
     def close(self) -> None:
-        pass
+        self.lease.close()

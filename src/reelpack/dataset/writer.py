@@ -10,7 +10,7 @@ from reelpack.dataset.target import Target
 from reelpack.errors import ExistsError, InputError, naming
 from reelpack.fields.base import Field
 from reelpack.layout import meta as meta_types
-from reelpack.layout.part import Receipt, agree, write_part
+from reelpack.layout.part import Receipt, agree, write_parts
 from reelpack.layout.record import Record
 from reelpack.options import check_choice, listing
 from reelpack.storage import PathLike, locate
@@ -96,8 +96,8 @@ class Writer:
         """Make all samples added so far durable and visible. If the disk is full, free some space and call it again."""
         target = self._target
         if self._records:
-            receipt = write_part(target.root, target.owner, enumerate(self._records), self._types)
-            self._receipts, self._records, self._waiting_bytes = [*self._receipts, receipt], [], 0
+            self._receipts += write_parts(target.root, target.owner, enumerate(self._records), self._types)
+            self._records, self._waiting_bytes = [], 0
         if self._receipts:
             taken = target.append(self._receipts)
             self._receipts = []

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reelpack.errors import naming
-from reelpack.layout import columns, manifest, meta
+from reelpack.layout import columns, meta
 from reelpack.layout.index import SegmentReader, segment_file
+from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest, Segment
 from reelpack.layout.part import Receipt, agree, new_id, to_parquet
 from reelpack.storage import Location
@@ -43,8 +44,8 @@ def extended(root: Location, owner: str, current: Manifest, table: pa.Table) -> 
 class Appender:
     """Appends rows whose keys the caller has checked against `seen`, the manifest it started from."""
 
-    def __init__(self, root: Location, owner: str, seen: Manifest) -> None:
-        self._root, self._owner = root, owner
+    def __init__(self, lease: Lease, seen: Manifest) -> None:
+        self._lease, self._root = lease, lease.root
         self._checked = {segment.id for segment in seen.index}
         self._foreign_keys: dict[str, pa.ChunkedArray] = {}
 
@@ -64,6 +65,7 @@ class Appender:
     def append(self, receipts: Sequence[Receipt]) -> list[str]:
         """One commit. Returns the keys that were left out because another writer had them first."""
         left_out: list[str] = []
+        checked: set[str] = set()
 
         def change(current: Manifest) -> Manifest:
             with naming(self._root):
@@ -77,10 +79,11 @@ class Appender:
                 table = table.filter(pc.invert(taken))
             if not len(table):
                 return current
-            index = extended(self._root, self._owner, current, table)
+            index = extended(self._root, self._lease.owner, current, table)
             if all(segment.id in self._checked for segment in current.index[len(index) - 1 :]):
-                self._checked.add(index[-1].id)
+                checked.add(index[-1].id)
             return replace(current, index=index)
 
-        manifest.commit(self._root, change)
+        self._lease.commit(change)
+        self._checked |= checked  # Not before: a commit that raised may yet have gone through, and is tried again.
         return left_out

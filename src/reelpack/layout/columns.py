@@ -16,6 +16,8 @@ _TYPES = {
     "_aspect": pa.float32(),
     "_hash": pa.uint32(),
     "_source": pa.string(),
+    "_origin": pa.uint32(),
+    "_edited": pa.int64(),
     # These go on with a field's name.
     "_length": pa.int32(),
     "_bytes": pa.int64(),
@@ -26,6 +28,7 @@ _TYPES = {
     "_size": pa.int64(),
     "_head": pa.int32(),
     "_crc32": pa.uint32(),
+    "_rows": pa.int32(),
 }
 
 
@@ -38,6 +41,7 @@ class Place(NamedTuple):
     size: int
     head: int
     crc32: int
+    rows: int  # the samples that the part was written with
 
 
 def place_columns(layer: int) -> list[str]:

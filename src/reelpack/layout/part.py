@@ -6,6 +6,7 @@ import tarfile
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -20,6 +21,8 @@ Items = Mapping[str, Mapping[str, Any]]
 
 # Small enough that reading one sample's meta stays cheap.
 _GROUP_ROWS = 16_384
+# A part on its way to S3 is held in memory.
+_PART_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -77,12 +80,12 @@ class _Counting:
         return self.position
 
 
-def write_part(
-    root: Location, owner: str, records: Iterable[tuple[int, Record]], meta_types: meta.Types, layer: int = 0
+def _write_part(
+    root: Location, owner: str, records: Iterable[tuple[int, Record]], meta_types: meta.Types, layer: int
 ) -> Receipt:
-    """Write `(row, record)`s, holding one at a time. Nothing is visible to readers until the receipt is committed."""
+    """Takes records until they end or the part is full."""
     part = new_id(owner)
-    rows, metas = [], []
+    rows, metas, places = [], [], []
     types: dict[str, str] = {}
     items: dict[str, dict[str, Any]] = {}
     with tar_of(root, part).create() as file:
@@ -94,14 +97,25 @@ def write_part(
                 start, sink.crc32 = sink.position, 0
                 for suffix, data in record.members + ([] if layer else [json_member(record.key, record.meta)]):
                     tar.addfile(member_info(row, suffix, len(data)), io.BytesIO(data))
-                place = columns.Place(part, row, start, sink.position - start, len(record.members[0][1]), sink.crc32)
-                own = {"key": record.key, **record.columns, "_hash": columns.key_hash(record.key)}
-                rows.append(own | dict(zip(columns.place_columns(layer), place, strict=True)))
+                places.append((part, row, start, sink.position - start, len(record.members[0][1]), sink.crc32))
+                rows.append({"key": record.key, **record.columns, "_hash": columns.key_hash(record.key)})
                 metas.append(record.meta)
+                if sink.position >= _PART_BYTES:
+                    break
 
+    for own, place in zip(rows, places, strict=True):
+        own.update(zip(columns.place_columns(layer), columns.Place(*place, len(rows)), strict=True))
     names = dict.fromkeys(name for row in rows for name in row)
     ours = {name: pa.array([row.get(name) for row in rows], columns.arrow_type(name, {})) for name in names}
     theirs = {meta.column_name(n): meta.to_arrow([m.get(n) for m in metas], kind) for n, kind in types.items()}
     table = pa.table({name: ours[name] for name in meta.BUILT_IN if name in ours} | theirs | ours)
     (root / f"shards/{part}.parquet").write_bytes(to_parquet(table))
     return Receipt(table, types, items)
+
+
+def write_parts(
+    root: Location, owner: str, records: Iterable[tuple[int, Record]], meta_types: meta.Types, layer: int = 0
+) -> list[Receipt]:
+    """Write `(row, record)`s, holding one at a time. Readers see nothing until the receipts are committed."""
+    rest = iter(records)
+    return [_write_part(root, owner, chain([first], rest), meta_types, layer) for first in rest]

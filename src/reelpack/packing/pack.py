@@ -16,7 +16,7 @@ from reelpack.packing.run import PackReport, missing_jobs, run_jobs
 from reelpack.packing.sources import find_samples
 from reelpack.progress import progress_bar
 from reelpack.storage import PathLike, locate
-from reelpack.workers import cores
+from reelpack.workers import tasks_in_flight
 
 
 def _with_other_meta(index: Index, joined: Joined) -> list[str]:
@@ -66,12 +66,12 @@ def pack(
         meta: A CSV, JSON Lines or Parquet table with a row for each video.
         meta_key: The table's column that names the videos; by default the one that names the most.
         root: Keys are paths below this folder; by default, below the source that a video was found in.
-        workers: Tasks in flight; by default one for each core.
+        workers: Tasks in flight; by default one for each core, or two for each of the executor's workers.
         executor: Run the tasks here, and not in local processes.
         progress: Show a progress bar on a terminal.
     """
     video = Video(short_side=short_side, profile=profile, fps=fps, crf=crf, quality=quality, stream=stream)
-    workers = cores() if workers is None else whole("workers", workers)
+    workers = tasks_in_flight(executor) if workers is None else whole("workers", workers)
     image_fps = None if image_fps is None else positive("image_fps", image_fps)
     locations = [locate(source) for source in ([sources] if is_path(sources) else sources)]  # type: ignore[union-attr,arg-type]
     table = None if meta is None else locate(meta)

@@ -107,7 +107,7 @@ def run_jobs(
             with closing(outcomes):
                 for ready in outcomes:
                     for outcome in ready:
-                        receipts += [outcome.receipt] if outcome.receipt else []
+                        receipts += outcome.receipts
                         report.skipped |= outcome.skipped
                         for key, text in outcome.warnings:
                             warnings[text].append(key)

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 
 from reelpack.dataset.encode import check_key, encode_sample, plain_meta
 from reelpack.dataset.job import Job
 from reelpack.dataset.schema import Schema
-from reelpack.errors import DeniedError, InputError, NotFoundError, UnknownKeyError
+from reelpack.errors import DeniedError, InputError, NotFoundError, StorageError, UnknownKeyError
 from reelpack.layout import meta
+from reelpack.layout.lease import lease_file
 from reelpack.layout.manifest import Manifest
-from reelpack.layout.part import Receipt, agree, write_part
+from reelpack.layout.part import Receipt, agree, write_parts
 from reelpack.layout.record import Record
 from reelpack.packing.fingerprint import fingerprint
 from reelpack.storage import Location
@@ -21,12 +21,14 @@ _BAD_SOURCE = (InputError, UnknownKeyError, NotFoundError, DeniedError)
 
 @dataclass
 class Outcome:
-    receipt: Receipt | None = None
+    receipts: list[Receipt] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # the cause, by key
     warnings: list[tuple[str, str]] = field(default_factory=list)  # key and text
 
 
 def pack_part(root: Location, owner: str, manifest: Manifest, jobs: Sequence[Job]) -> Outcome:
+    if not lease_file(root, owner).is_file():
+        raise StorageError(f"{root}: a worker cannot see this dataset; all workers need the same disk, or use s3://")
     schema, outcome = Schema.from_options(manifest.fields), Outcome()
 
     def records() -> Iterator[Record]:
@@ -43,9 +45,7 @@ def pack_part(root: Location, owner: str, manifest: Manifest, jobs: Sequence[Job
             outcome.warnings += [(job.key, text) for text in warnings]
             yield replace(record, columns=record.columns | {"_source": source})
 
-    encoded = records()
-    if (first := next(encoded, None)) is not None:
-        outcome.receipt = write_part(root, owner, enumerate(chain([first], encoded)), manifest.meta)
+    outcome.receipts = write_parts(root, owner, enumerate(records()), manifest.meta)
     return outcome
 
 

@@ -1,0 +1,66 @@
+"""`reelpack edit`, `reelpack merge` and `reelpack clean`."""
+
+import warnings
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import reelpack
+from reelpack.cli.output import DatasetArgument, count_text, say, size_text
+
+
+def edit(
+    dataset: DatasetArgument,
+    meta: Annotated[
+        str | None, Option(metavar="TABLE", help="Set meta from a CSV, JSON Lines or Parquet table.")
+    ] = None,
+    meta_key: Annotated[str | None, Option(metavar="COLUMN", help="The column that names the samples.")] = None,
+    delete: Annotated[list[str] | None, Option(metavar="KEY", help="Delete this sample. May be repeated.")] = None,
+) -> None:
+    """Change meta and delete samples, in one commit."""
+    if meta is None and not delete:
+        raise typer.BadParameter("give --meta or --delete")
+    with (
+        warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes,
+        reelpack.edit(dataset) as change,
+    ):
+        change.delete(delete or ())
+        if meta is not None:
+            change.update_meta(meta, key=meta_key)
+    for note in notes:
+        say(f"warning: {note.message}", error=True)
+    done = [f"set meta from {meta}"] if meta else []
+    done += [f"deleted {count_text(len(set(delete)), 'sample')}, whose bytes `reelpack clean` frees"] if delete else []
+    say(f"{dataset}: {'; '.join(done)}.")
+
+
+def merge(
+    datasets: Annotated[list[str], typer.Argument(metavar="DATASET...", help="The datasets to copy, in order.")],
+    output: Annotated[str, Option("--output", "-o", metavar="DATASET", help="The new dataset.")],
+) -> None:
+    """Copy several datasets into a new one, without re-encoding."""
+    reelpack.merge(datasets, output)
+    say(f"Merged {count_text(len(reelpack.open(output)), 'sample')} into {output}.")
+
+
+def clean(
+    dataset: DatasetArgument,
+    dry_run: Annotated[bool, Option("--dry-run", help="Change nothing; say what would go.")] = False,
+) -> None:
+    """Free the space of unused files and deleted samples.
+
+    Readers that are open must open the dataset again. A live writer's files are left alone.
+    """
+    report = reelpack.clean(dataset, dry_run=dry_run)
+    for path in report.removed if dry_run else ():
+        say(f"would remove {path}")
+    for warning in report.warnings:
+        say(f"warning: {warning}", error=True)
+    files, shards = count_text(len(report.removed), "file"), count_text(report.rewritten, "shard")
+    done = (
+        f"would remove {files}, rewrite {shards} and free about"
+        if dry_run
+        else f"removed {files}, rewrote {shards} and freed"
+    )
+    say(f"{dataset}: {done} {size_text(report.bytes_freed)}.")

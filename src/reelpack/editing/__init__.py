@@ -1,0 +1,1 @@
+"""Changes to a dataset that re-encode nothing: edit, merge and clean."""

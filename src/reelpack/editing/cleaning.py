@@ -1,0 +1,188 @@
+"""`reelpack.clean`: take back the space of unused files and deleted samples."""
+
+import re
+import time
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reelpack.editing.copying import copy_samples
+from reelpack.editing.rows import column_or_nulls, overlay, rewritten
+from reelpack.errors import DamagedError, NotFoundError
+from reelpack.layout import lease as leases
+from reelpack.layout import manifest
+from reelpack.layout.index import Index
+from reelpack.layout.lease import Lease
+from reelpack.layout.manifest import FILE_ID, Manifest
+from reelpack.storage import Location, PathLike, Stat, locate
+
+# Only what a writer of ours would have named is ever deleted.
+_OURS = re.compile(rf"(?:shards|index)/\.?({FILE_ID.pattern})\.(?:tar|parquet)(?:\.partial)?")
+_OWNER = re.compile("[0-9a-f]{12}")
+
+
+@dataclass
+class CleanReport:
+    """What `reelpack.clean` did or, in a dry run, would do."""
+
+    removed: list[str] = field(default_factory=list)
+    """Files, by their path in the dataset."""
+    rewritten: int = 0
+    """Shards written anew, without deleted samples and with present meta."""
+    bytes_freed: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Outdated:
+    """A part that holds deleted samples, or meta that has changed."""
+
+    part: str
+    layer: int
+    numbered: list[tuple[int, int]]  # each remaining sample's name in the tar and row of the index
+    size: int  # of those samples
+
+
+def _outdated(index: Index) -> Iterator[_Outdated]:
+    for layer in range(index.manifest.layers if index.rows else 0):
+        names = ["part", "row", "size", "rows"]
+        table = index.read([*(f"_{name}.{layer}" for name in names), "_edited"]).rename_columns([*names, "edited"])
+        table = table.append_column("at", pa.arange(0, len(table))).unify_dictionaries()
+        wanted = [
+            ("row", "list"),
+            ("at", "list"),
+            ("size", "sum"),
+            ("rows", "max"),
+            ("edited", "count"),
+            ("at", "count"),
+        ]
+        parts = table.filter(table["part"].is_valid()).group_by("part", use_threads=False).aggregate(wanted)
+        stale = (pc.field("at_count") < pc.field("rows_max")) | ((pc.field("edited_count") > 0) & pc.scalar(layer == 0))
+        for own in parts.filter(stale).to_pylist():
+            yield _Outdated(
+                own["part"], layer, list(zip(own["row_list"], own["at_list"], strict=True)), own["size_sum"]
+            )
+
+
+def _moved(layer: int, before: pa.Table, places: pa.Table, table: pa.Table) -> pa.Table:
+    """`table` with the new places, but not for a sample that has moved or been replaced since `before`."""
+    part = f"_part.{layer}"
+    then = before.take(pc.index_in(table["key"], before["key"].combine_chunks()))
+    unmoved = pc.equal(column_or_nulls(table, part, {}).cast(pa.string()), then[part].cast(pa.string()))
+    moving = table["key"].filter(unmoved).combine_chunks()
+    table = overlay(table, places.filter(pc.is_in(places["key"], moving)), {})
+    if layer:
+        return table
+    current = table["key"].filter(pc.and_(unmoved, pc.equal(column_or_nulls(table, "_edited", {}), then["_edited"])))
+    return overlay(table, pa.table({"key": current, "_edited": pa.nulls(len(current), pa.int64())}), {})
+
+
+def _rewrite(lease: Lease, index: Index, report: CleanReport) -> None:
+    places: dict[int, list[pa.Table]] = {}
+    for part in _outdated(index):
+        try:
+            table = copy_samples(index, part.numbered, part.layer, lease)
+        except (DamagedError, NotFoundError) as error:
+            report.warnings.append(f"shards/{part.part}.tar was left as it is: {error}")
+        else:
+            places.setdefault(part.layer, []).append(table)
+            report.rewritten += 1
+
+    def change(current: Manifest) -> Manifest:
+        for layer, tables in places.items():
+            new = pa.concat_tables(tables)
+            before = index.table(["key", f"_part.{layer}", "_edited"])
+            before = before.filter(pc.is_in(before["key"], keys := new["key"].combine_chunks()))
+            current = rewritten(lease, current, keys, partial(_moved, layer, before, new))
+        return current
+
+    if places:
+        lease.commit(change)
+
+
+def _our_files(root: Location) -> dict[str, tuple[str, Stat]]:
+    """Each file's id and stat, by its path."""
+    files = {
+        f"{folder}/{name}": stat for folder in ("shards", "index") for name, stat in (root / folder).children().items()
+    }
+    return {path: (match[1], stat) for path, stat in files.items() if (match := _OURS.fullmatch(path))}
+
+
+def _used(root: Location, current: Manifest) -> set[str]:
+    index = Index(root, current)
+    for segment in index.segments:  # A damaged index must not make a shard look unused.
+        segment.checked_bytes()
+    parts = (index.read([f"_part.{layer}"]).column(0) for layer in range(current.layers))
+    return {segment.id for segment in current.index}.union(
+        *(own.cast(pa.string()).unique().to_pylist() for own in parts)
+    )
+
+
+def _writers(root: Location, owners: Collection[str], now: float) -> tuple[set[str], list[Location]]:
+    """The live writers, and the leases of dead ones."""
+    live, dead = set(), []
+    for owner, stat in (root / leases.FOLDER).children().items():
+        if _OWNER.fullmatch(owner):
+            file = leases.lease_file(root, owner)
+            # One with no files yet may be between making its lease and locking it.
+            starting = owner not in owners and now - stat.modified < leases.STALE_SECONDS
+            if starting or leases.is_alive(file, stat, now):
+                live.add(owner)
+            else:
+                dead.append(file)
+    return live, dead
+
+
+def _owner(file_id: str) -> str:
+    return file_id.partition("-")[0]
+
+
+def _sweep(root: Location, lease: Lease | None, report: CleanReport, leaving: Collection[str] = ()) -> None:
+    """Remove what no manifest will ever name again; with no `lease`, only say what. `leaving` counts as unused."""
+    # In this order: a file listed first, whose writer is found dead next, is either in the manifest read last or lost.
+    files = _our_files(root)
+    own = lease and lease.file.stat()
+    live, dead = _writers(
+        root, {_owner(file_id) for file_id, _ in files.values()}, own.modified if own else time.time()
+    )
+    if lease is not None:
+        live.discard(lease.owner)
+        for file in dead:
+            file.delete()
+    used = _used(root, manifest.read(root)[0]).difference(leaving)
+    if lease is not None and any(file_id not in used for file_id, _ in files.values()):
+        used = _used(root, lease.commit(replace))  # An empty commit, which a writer that lost its lease cannot follow.
+    for path, (file_id, stat) in sorted(files.items()):
+        if file_id not in used and _owner(file_id) not in live:
+            if lease is not None:
+                (root / path).delete()
+            report.removed.append(path)
+            report.bytes_freed += stat.size
+        if lease is not None and _owner(file_id) == lease.owner:
+            report.bytes_freed -= stat.size
+    if waiting := {path for path, (file_id, _) in files.items() if file_id not in used} - set(report.removed):
+        report.warnings.append(f"{len(waiting)} unused files were left, since their writers may still be at work")
+
+
+def clean(path: PathLike, *, dry_run: bool = False) -> CleanReport:
+    """Delete files that the dataset no longer uses, and rewrite the shards that edits have outdated.
+
+    A live writer's files are never touched. A reader that was opened before the last edit or this call may fail
+    afterwards with `NotFoundError`, and must open the dataset again.
+    """
+    root, report = locate(path), CleanReport()
+    index = Index(root, manifest.read(root)[0])
+    if dry_run:
+        outdated = list(_outdated(index))
+        report.rewritten, report.bytes_freed = len(outdated), -sum(part.size for part in outdated)
+        _sweep(root, None, report, [part.part for part in outdated])
+    else:
+        with closing(Lease(root)) as lease:
+            _rewrite(lease, index, report)
+            _sweep(root, lease, report)
+    report.bytes_freed = max(0, report.bytes_freed)
+    return report

@@ -1,0 +1,164 @@
+"""`reelpack.edit`: delete samples, change meta and add fields, in one commit."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reelpack.codecs.inputs import is_path
+from reelpack.dataset import reader
+from reelpack.dataset.encode import plain_meta
+from reelpack.editing.new_field import NewField, PerSample, encode_field
+from reelpack.editing.rows import overlay, rewritten
+from reelpack.errors import InputError, naming
+from reelpack.fields.base import Field
+from reelpack.layout import meta
+from reelpack.layout.lease import Lease
+from reelpack.layout.manifest import Manifest
+from reelpack.packing.join import join
+from reelpack.storage import PathLike, locate
+
+
+class Editor:
+    """Changes that are committed together when the `with` block ends, or not at all if it ends in an error.
+
+    Get one from `reelpack.edit`. Other writers may commit meanwhile; nothing of theirs is lost.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self._dataset = reader.open(path)
+        self._root, self._schema = self._dataset._snapshot.root, self._dataset._snapshot.schema
+        self._types = self._dataset._snapshot.manifest.meta
+        self._deleted: set[str] = set()
+        self._meta: dict[str, dict[str, Any]] = {}  # by name, then by key
+        self._fields: list[NewField] = []
+        self._held: Lease | None = None
+
+    def __enter__(self) -> Self:
+        self._held = Lease(self._root)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        lease = self._lease
+        try:
+            if failure is None and (self._deleted or self._meta or self._fields):
+                lease.commit(self._apply)
+        finally:
+            self._held = None
+            lease.close()
+
+    @property
+    def _lease(self) -> Lease:
+        if self._held is None:
+            raise InputError(f"{self._root}: make changes inside `with reelpack.edit(path) as change:`")
+        return self._held
+
+    def _known(self, keys: Iterable[str]) -> list[str]:
+        _, keys = self._lease, list(keys)
+        for key in keys:
+            if not isinstance(key, str):
+                raise InputError(f"{self._root}: samples are edited by key, not by {key!r:.60}")
+            self._dataset._position(key)
+        return keys
+
+    def delete(self, keys: str | Iterable[str]) -> None:
+        """Remove these samples. Their bytes stay in the shards until `clean`."""
+        self._deleted.update(self._known([keys] if isinstance(keys, str) else keys))
+
+    def update_meta(
+        self, table: PathLike | Mapping[str, Mapping[str, Any]] | pa.Table, *, key: str | None = None
+    ) -> None:
+        """Set meta. Names and samples that are not mentioned stay as they are, and None clears a value.
+
+        Args:
+            table: `{key: {name: value}}`; an Arrow table with a column of keys; or the path of a CSV, JSON Lines or
+                Parquet table, joined as `pack` joins it.
+            key: The table's column that names the samples.
+        """
+        rows: Any = table
+        types = self._types
+        if is_path(table):
+            joined = join(locate(rows), {own: own for own in self._dataset.keys()}, key)  # noqa: SIM118
+            for warning in joined.warnings:
+                warnings.warn(warning, stacklevel=2)
+            rows = joined.meta
+            with naming(table):
+                types = meta.widen(types, {n: t for n, t in joined.types.items() if types.get(n) != "json"})
+        elif isinstance(table, pa.Table) and (key or "key") in table.schema.names:
+            rows = {row.pop(key or "key"): row for row in table.to_pylist()}
+        if not isinstance(rows, Mapping):
+            raise InputError("update_meta takes {key: {name: value}}, a table's path, or an Arrow table with `key`")
+        checked = {}
+        for own in self._known(rows):
+            with naming(f"{self._root}: sample {own!r}"):
+                checked[own] = plain_meta(rows[own])
+                types = meta.widen(types, meta.types_of(checked[own], types))
+        self._types = types
+        for own, values in checked.items():
+            for name, value in values.items():
+                self._meta.setdefault(name, {})[own] = value
+
+    def add_field(self, name: str, field: Field, values: PerSample, *, times: PerSample | None = None) -> None:
+        """Add a field to stored samples, without touching their video.
+
+        Values go with the frames and pixels as they are stored, not as they were in the source. If the dataset has
+        the field already, it is added to the samples that lack it.
+
+        Args:
+            values: A function that is called with each sample, or a dict by key. None leaves a sample without.
+            times: In the same forms, seconds for a field on its own clock.
+        """
+        for given in (values, times):
+            if isinstance(given, Mapping):
+                self._known(given)
+            elif not callable(given) and (given is not None or given is values):
+                raise InputError(f"values and times must be functions of a sample, or dicts by key, not {given!r:.60}")
+        with naming(self._root):
+            if any(new.name == name for new in self._fields):
+                raise InputError(f"{name!r} was added in this edit already; give all its values in one call")
+            schema = self._schema.extended({name: field})
+        new = encode_field(self._lease, self._dataset, schema, name, values, times)
+        if not len(new.rows) and name in self._schema.fields:
+            raise InputError(f"{self._root} has the field {name!r} already, and no sample gained it; use another name")
+        self._fields.append(new)
+        self._schema = schema
+
+    def _apply(self, current: Manifest) -> Manifest:
+        with naming(self._root):
+            current = replace(current, meta=meta.widen(current.meta, self._types))
+            for new in self._fields:
+                current = new.announced(current)
+                if len(new.rows):
+                    layer = new.free_layer(self._lease, current)
+                    current = replace(current, layers=max(current.layers, layer + 1))
+                    keys = new.rows["key"].combine_chunks()
+                    current = rewritten(self._lease, current, keys, partial(new.placed, layer))
+
+        types = current.meta
+        updates = [
+            pa.table({"key": list(values), meta.column_name(name): meta.to_arrow(list(values.values()), types[name])})
+            for name, values in self._meta.items()
+            if name in types
+        ]
+        edited = pa.array(set().union(*self._meta.values()), pa.string())
+        updates.append(pa.table({"key": edited, "_edited": pa.repeat(current.revision + 1, len(edited))}))
+        deleted = pa.array(self._deleted, pa.string())
+
+        def change(table: pa.Table) -> pa.Table:
+            for update in updates:
+                table = overlay(table, update, types)
+            return table.filter(pc.invert(pc.is_in(table["key"], deleted)))
+
+        return rewritten(self._lease, current, pa.concat_arrays([edited, deleted]), change)
+
+
+def edit(path: PathLike) -> Editor:
+    """Change a dataset: `with reelpack.edit(path) as change: change.delete(["take-1"])`.
+
+    Nothing is re-encoded, and readers that are open keep the dataset as they opened it until `clean`.
+    """
+    return Editor(path)

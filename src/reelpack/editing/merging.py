@@ -1,0 +1,84 @@
+"""`reelpack.merge`: several datasets into a new one."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reelpack.codecs.inputs import is_path
+from reelpack.dataset import reader
+from reelpack.dataset.reader import Dataset
+from reelpack.dataset.target import Target
+from reelpack.editing.copying import copy_samples
+from reelpack.editing.rows import overlay
+from reelpack.errors import ExistsError, InputError, naming
+from reelpack.layout import columns, manifest, meta
+from reelpack.layout.append import read_segment, write_segment
+from reelpack.layout.lease import Lease
+from reelpack.layout.manifest import Manifest
+from reelpack.layout.part import agree
+from reelpack.storage import PathLike, locate
+
+_SHARD_SAMPLES = 10_000
+
+
+def _check_keys(datasets: list[Dataset]) -> None:
+    counts = pc.value_counts(pa.concat_tables(dataset._columns(["key"]) for dataset in datasets)["key"])
+    if len(twice := counts.field("values").filter(pc.greater(counts.field("counts"), 1))):
+        key = twice[0].as_py()
+        homes = " and ".join(str(dataset._snapshot.root) for dataset in datasets if key in dataset)
+        raise InputError(
+            f"{len(twice)} keys would come twice, such as {key!r} in {homes}; delete or filter them out of one"
+        )
+
+
+def _copy(dataset: Dataset, lease: Lease) -> pa.Table:
+    """The dataset's rows of the index, pointing at copies of its samples."""
+    index, rows = dataset._snapshot.index, [dataset._row(position) for position in range(len(dataset))]
+    types = index.manifest.meta
+    table = columns.concatenate([read_segment(index.root, own, types) for own in index.manifest.index], types).take(
+        rows
+    )
+    table = table.select([name for name in table.schema.names if name != "_edited"])
+    for layer in range(index.manifest.layers):
+        shards = (list(enumerate(rows[at : at + _SHARD_SAMPLES])) for at in range(0, len(rows), _SHARD_SAMPLES))
+        table = overlay(table, pa.concat_tables(copy_samples(index, shard, layer, lease) for shard in shards), types)
+    return table
+
+
+def merge(datasets: Iterable[PathLike | Dataset], output: PathLike) -> None:
+    """Copy the samples of `datasets`, in order and without re-encoding, into the new dataset `output`.
+
+    An open dataset may be filtered or selected, so this also saves a subset. Keys must not clash, and fields of one
+    name must have the same options.
+    """
+    given = [datasets] if isinstance(datasets, Dataset) or is_path(datasets) else datasets
+    sources = [source if isinstance(source, Dataset) else reader.open(source) for source in given]  # type: ignore[arg-type]
+    if not sources:
+        raise InputError("there are no datasets to merge")
+    schema, types, items = sources[0]._snapshot.schema, dict[str, str](), sources[0]._snapshot.manifest.items
+    for source in sources:
+        own = source._snapshot
+        with naming(own.root):
+            schema, types = schema.extended(own.schema.fields), meta.widen(types, own.manifest.meta)
+            own.schema.check_cameras_kept(schema)
+            items = agree(items, own.manifest.items)
+    _check_keys(sources)
+
+    root = locate(output)
+    occupied = ExistsError(f"{root} is already a dataset; merge into a new path")
+    if (root / manifest.NAME).is_file() and len(reader.open(root)):  # An empty one is what a failed merge leaves.
+        raise occupied
+    with closing(Target(root, schema.fields, append=True)) as target:
+        tables = [_copy(source, target.lease) for source in sources if len(source)]
+        index = (write_segment(root, target.owner, columns.concatenate(tables, types)),) if tables else ()
+        layers = max(source._snapshot.manifest.layers for source in sources)
+
+        def change(current: Manifest) -> Manifest:
+            if current.rows:
+                raise occupied
+            return replace(current, meta=types, items=items, layers=layers, index=index)
+
+        target.lease.commit(change)
