@@ -6,6 +6,7 @@ little; rendered and predicted maps are smooth in both directions.
 
 import struct
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,8 +14,12 @@ from reelpack.codecs import zstd
 from reelpack.errors import DamagedError
 
 PALETTE, DOWN, ACROSS = 1, 2, 4
+# With PALETTE: ranks are one byte, and each `_RARE` among them stands for the next entry from `_RARE` on.
+SPILL = 8
+_RARE = 255
+_LARGEST_RARE_SHARE = 0.03
 # What each filter must save, as a share of the bytes, to be worth its decoding time.
-_PRICES = {PALETTE: 0.04, DOWN: 0.01, ACROSS: 0.08}
+_PRICES = {PALETTE: 0.04, DOWN: 0.01, ACROSS: 0.15}
 _PREFIX = struct.Struct("<II")  # filters, length of the palette
 _LARGEST_PALETTE = 1 << 16
 _FRAMES_PER_TRIAL = 16
@@ -44,6 +49,19 @@ def _ranked(bits: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return palette, ranks[bits]
 
 
+def _spilled(palette: np.ndarray, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The same with one byte a rank, which decodes faster, if the commonest values cover nearly all pixels."""
+    counts = np.bincount(ranks.ravel())
+    common = np.sort(np.argsort(counts, kind="stable")[-_RARE:])
+    most = min(ranks.size * _LARGEST_RARE_SHARE, _LARGEST_PALETTE - _RARE)
+    if ranks.itemsize == 1 or ranks.size - counts[common].sum() > most:
+        return None
+    narrow = np.full(len(palette), _RARE, np.uint8)
+    narrow[common] = np.arange(_RARE)
+    narrow = narrow[ranks]
+    return palette[np.concatenate([common, ranks[narrow == _RARE]])], narrow
+
+
 def _pack(values: np.ndarray, palette: np.ndarray, filters: int, level: int) -> bytes:
     for axis, wanted in enumerate((filters & DOWN, filters & ACROSS)):
         if wanted:
@@ -65,8 +83,11 @@ class Encoder:
         trial = self._count % _FRAMES_PER_TRIAL == 0
         self._count += 1
         ranked = _ranked(bits) if trial or self._filters & PALETTE else None
+        spilled = ranked and _spilled(*ranked)
 
         def pack(filters: int, level: int) -> bytes:
+            if filters & PALETTE and spilled is not None:
+                return _pack(spilled[1], spilled[0], filters | SPILL, level)
             if filters & PALETTE and ranked is not None:
                 return _pack(ranked[1], ranked[0], filters, level)
             return _pack(bits, bits[0, :0], filters & ~PALETTE, level)
@@ -83,26 +104,36 @@ def _sum_down(values: np.ndarray) -> None:
     """A running sum over rows, in place. By bands it is vectorised, and ten times as fast as `cumsum`."""
     whole = len(values) - len(values) % _BAND
     bands = values[:whole].reshape(-1, _BAND, values.shape[1])
-    for row in range(1, _BAND):
-        bands[:, row] += bands[:, row - 1]
-    bands[1:] += bands[:-1, -1].cumsum(axis=0, dtype=values.dtype)[:, None]
-    for row in range(max(1, whole), len(values)):
-        values[row] += values[row - 1]
+    # Each band's first row takes in all that lies above it, and then passes it down.
+    totals = bands[:-1].sum(axis=1, dtype=values.dtype)
+    bands[1:, 0] += totals.cumsum(axis=0, dtype=values.dtype)
+    for above, row in pairwise(bands.swapaxes(0, 1)):
+        row += above
+    for above, row in pairwise(values[max(0, whole - 1) :]):
+        row += above
+
+
+def _look_up(palette: np.ndarray, ranks: np.ndarray, out: np.ndarray) -> None:
+    if ranks.itemsize == 1 and out.itemsize == 2 and ranks.size % 2 == 0 and ranks.size > _LARGEST_PALETTE:
+        # Two pixels at a time, from a table of all pairs.
+        single = np.resize(palette[:256], 256).astype("<u4")
+        palette, ranks, out = single[:, None] << 16 | single, ranks.ravel().view("<u2"), out.ravel().view("<u4")
+    palette.take(ranks, out=out, mode="clip")
 
 
 def decode(data: zstd.Bytes, out: np.ndarray) -> None:
     """Fill `out`, one contiguous [H, W] frame of the stored dtype."""
     filters, colours = _PREFIX.unpack_from(data)
-    if filters > 7 or colours > _LARGEST_PALETTE:
+    if filters > 15 or (filters & SPILL and not filters & PALETTE) or colours > _LARGEST_PALETTE:
         raise DamagedError("a depth frame names an unknown filter")
     bits = out.view(_unsigned(out.itemsize))
-    dtype = _unsigned(1 if colours <= 256 else 2) if filters & PALETTE else bits.dtype
+    dtype = _unsigned(1 if colours <= 256 or filters & SPILL else 2) if filters & PALETTE else bits.dtype
     raw = zstd.decompress(data[_PREFIX.size :], colours * bits.itemsize + bits.size * dtype.itemsize)
     planes = np.frombuffer(raw, np.uint8, offset=colours * bits.itemsize).reshape(-1, *bits.shape)
     values = np.empty(bits.shape, dtype) if filters & PALETTE else bits
     values[:] = planes[-1]
     for plane in planes[-2::-1]:
-        values <<= 8
+        values *= 256
         values |= plane
     if filters & (DOWN | ACROSS):
         values -= _bias(dtype)
@@ -111,7 +142,12 @@ def decode(data: zstd.Bytes, out: np.ndarray) -> None:
     if filters & DOWN:
         _sum_down(values)
     if filters & PALETTE:
-        np.frombuffer(raw, bits.dtype, colours).take(values, out=bits, mode="clip")
+        palette = np.frombuffer(raw, bits.dtype, colours)
+        _look_up(palette, values, bits)
+        if filters & SPILL:
+            if len(rare := np.flatnonzero(values == _RARE)) != colours - _RARE:
+                raise DamagedError("a depth frame's rare values do not match its pixels")
+            bits.put(rare, palette[_RARE:])
 
 
 def coarsen(frame: np.ndarray, relative_error: float, exact: Collection[float]) -> np.ndarray:
