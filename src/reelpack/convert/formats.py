@@ -3,13 +3,21 @@
 from importlib import import_module
 from typing import Protocol, cast
 
+from reelpack.convert.folders import sharing_glances
 from reelpack.convert.imported import Imported
 from reelpack.fields.video import Video
 from reelpack.storage import Location
 
 # Each is a module of this package, with `_` for `-`. A folder is named after the first that recognises it.
 NAMES: list[str] = [
-    # one name a line
+    "vid",
+    "mot",
+    "otb",
+    "got10k",
+    "lasot",
+    "youtube-vis",
+    "davis",
+    "tum",
 ]
 
 
@@ -27,4 +35,5 @@ def by_name(name: str) -> Format:
 
 def recognised(source: Location) -> str | None:
     """The format that a folder plainly has."""
-    return next((name for name in NAMES if by_name(name).recognise(source)), None)
+    with sharing_glances():
+        return next((name for name in NAMES if by_name(name).recognise(source)), None)

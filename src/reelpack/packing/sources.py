@@ -183,7 +183,8 @@ def _import(
                 )
         prefix = "" if root is None or root == source else _below(root, source) + "/"
         for job in own.jobs:
-            if _is_new(key := printable(prefix + job.key), job.source, seen):
+            key = printable(prefix[:-1] if prefix and job.key == source.name else prefix + job.key)
+            if _is_new(key, job.source, seen):
                 jobs.append(replace(job, key=key))
         warnings += own.warnings
     if not jobs:

@@ -1,0 +1,87 @@
+"""Splits a JSON file of YouTube-VIS, or of its CocoVID form, into the labels of each video."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypedDict
+
+from reelpack.errors import InputError, naming
+
+_OWN_KEYS = {"id", "video_id", "image_id", "instance_id", "height", "width", "length"}
+_PER_FRAME = {"bboxes": "bbox", "segmentations": "segmentation", "areas": "area", "occlusion": "occlusion"}
+
+
+class Labels(TypedDict):
+    """One video's. `annotations` are as written, so that a bad one fails only its own video."""
+
+    video: dict[str, Any]
+    file_names: list[str]
+    image_ids: list[Any] | None  # in CocoVID, where an annotation is one box and not one track
+    annotations: list[dict[str, Any]]
+    classes: dict[str, str]
+
+
+@contextmanager
+def interpreting(subject: object) -> Iterator[None]:
+    """Around code that takes JSON to have the format's structure."""
+    with naming(subject):
+        try:
+            yield
+        except InputError:
+            raise
+        except KeyError as error:
+            raise InputError(f"{error} is missing") from error
+        except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+            raise InputError(f"a value is not of the kind that YouTube-VIS has ({error})") from error
+
+
+def by_video(document: dict[str, Any], warnings: list[str]) -> Iterator[Labels]:
+    classes = {str(own["id"]): str(own["name"]) for own in document.get("categories") or ()}
+    images, annotations = defaultdict[Any, list[Any]](list), defaultdict[Any, list[Any]](list)
+    video_of = {}
+    for image in sorted(document.get("images") or (), key=lambda image: image["frame_id"]):
+        images[image["video_id"]].append(image)
+        video_of[image["id"]] = image["video_id"]
+    for own in document.get("annotations") or ():
+        annotations[video_of.get(own["image_id"]) if "image_id" in own else own["video_id"]].append(own)
+    if len({video["id"] for video in document["videos"]}) != len(document["videos"]):
+        raise InputError("two videos have the same id")
+    for video in document["videos"]:
+        frames, own = images[video["id"]], annotations.pop(video["id"], [])
+        names = [image["file_name"] for image in frames] or video["file_names"]
+        used = {str(annotation.get("category_id")) for annotation in own}
+        yield Labels(
+            video={name: value for name, value in video.items() if name != "file_names"},
+            file_names=[name.replace("\\", "/") for name in names],
+            image_ids=[image["id"] for image in frames] or None,
+            annotations=own,
+            classes={number: classes[number] for number in sorted(used & classes.keys())},
+        )
+    if strays := sum(map(len, annotations.values())):
+        warnings.append(f"{strays} annotations belong to no video that it lists")
+
+
+def name_of(labels: Labels) -> str:
+    folder = posixpath.basename(posixpath.dirname(labels["file_names"][0])) if labels["file_names"] else ""
+    return str(labels["video"].get("name") or folder or labels["video"]["id"])
+
+
+def objects(labels: Labels, annotation: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """An annotation's object in each frame that shows it: `frame`, `track`, `bbox`, `segmentation` and the rest."""
+    shared = {name: value for name, value in annotation.items() if name not in _OWN_KEYS}
+    if labels["image_ids"] is not None:
+        place = labels["image_ids"].index(annotation["image_id"])
+        yield shared | {"frame": place, "track": annotation.get("instance_id", annotation["id"])}
+        return
+    count = len(labels["file_names"])
+    lists = {own: shared.pop(name) for name, own in _PER_FRAME.items() if isinstance(shared.get(name), list)}
+    if not lists.keys() & {"bbox", "segmentation"}:
+        raise InputError("it has neither a list of bboxes nor one of segmentations")
+    for name, values in lists.items():
+        if len(values) != count:
+            raise InputError(f"it has {len(values)} entries for {name}, but its video has {count} frames")
+    for place in range(count):
+        own = {name: values[place] for name, values in lists.items()}
+        if own.get("bbox") or own.get("segmentation"):
+            yield shared | own | {"frame": place, "track": annotation["id"]}

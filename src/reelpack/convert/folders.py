@@ -1,0 +1,170 @@
+"""Finds the folders and files of a layout, in any letter case, and keeps paths from label files inside the source."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cached_property
+from itertools import islice
+
+from reelpack.codecs.images import IMAGE_SUFFIXES
+from reelpack.errors import DeniedError, InputError
+from reelpack.storage import Location, Stat, natural_key
+
+_DEEPEST = 6
+_GLANCE_WIDTH = 6
+_GLANCE_FOLDERS = 40
+_SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|dev|test(ing|-dev|-challenge)?", re.IGNORECASE)
+_glances: ContextVar[dict[Location, list["Folder"]]] = ContextVar("glances")
+
+
+class Folder:
+    """A folder that is listed once. One that is not there is empty."""
+
+    def __init__(self, location: Location) -> None:
+        self.location, self.name = location, location.name
+
+    @cached_property
+    def entries(self) -> dict[str, Stat]:
+        return {name: stat for name, stat in self.location.children().items() if not name.startswith(".")}
+
+    @cached_property
+    def _folded(self) -> dict[str, str]:
+        return {name.casefold(): name for name in sorted(self.entries)}
+
+    def _spelled(self, name: str) -> str:
+        return name if name in self.entries else self._folded.get(name.casefold(), name)
+
+    def file(self, name: str) -> Location | None:
+        stat = self.entries.get(name := self._spelled(name))
+        return self.location / name if stat and not stat.is_folder else None
+
+    def has(self, name: str) -> bool:
+        """Whether it holds a folder of this name."""
+        stat = self.entries.get(self._spelled(name))
+        return stat is not None and stat.is_folder
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.location / self._spelled(name))
+
+    def files(self, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Location]:
+        """In natural order."""
+        return [self.location / name for name in sorted(self._names(suffixes), key=natural_key)]
+
+    def holds(self, suffixes: Collection[str] = IMAGE_SUFFIXES) -> bool:
+        return any(self._names(suffixes))
+
+    def _names(self, suffixes: Collection[str]) -> Iterator[str]:
+        ends = tuple(suffixes)
+        return (name for name, stat in self.entries.items() if not stat.is_folder and name.lower().endswith(ends))
+
+    def folders(self) -> Iterator["Folder"]:
+        names = [name for name, stat in self.entries.items() if stat.is_folder and name != "__MACOSX"]
+        return (Folder(self.location / name) for name in sorted(names, key=natural_key))
+
+
+def _real(location: Location) -> str:
+    return location.path if location.remote else os.path.realpath(location.path)
+
+
+def find(top: Location, wanted: Callable[[Folder], object], depth: int = _DEEPEST) -> Iterator[Folder]:
+    """The uppermost folders that are `wanted`, `top` included, in natural order."""
+
+    def search(folder: Folder, above: tuple[str, ...]) -> Iterator[Folder]:
+        if (real := _real(folder.location)) in above:  # a link back to a folder that holds it
+            return
+        if wanted(folder):
+            yield folder
+        elif len(above) < depth:
+            for child in folder.folders():
+                yield from search(child, (*above, real))
+
+    return search(Folder(top), ())
+
+
+def glance(source: Location) -> list[Folder]:
+    """A few folders from the top of `source`: enough to tell its layout, however large it is."""
+    known = _glances.get({})
+    if source not in known:
+        known[source], waiting = [], [Folder(source)]
+        while waiting and len(known[source]) < _GLANCE_FOLDERS:
+            with suppress(DeniedError):
+                folder = waiting.pop()
+                waiting += reversed(list(islice(folder.folders(), _GLANCE_WIDTH)))
+                known[source].append(folder)
+    return known[source]
+
+
+@contextmanager
+def sharing_glances() -> Iterator[None]:
+    """Inside, all formats look at one listing of a source."""
+    token = _glances.set({})
+    try:
+        yield
+    finally:
+        _glances.reset(token)
+
+
+def above(location: Location, names: Collection[str], most: int) -> tuple[Folder, list[str]] | None:
+    """If `location` is, or lies at most `most` levels in, a folder with one of these lower-case names: that
+    folder's parent, and the way down from that folder."""
+    way: list[str] = []
+    while location.name and len(way) <= most:
+        if location.name.casefold() in names:
+            return Folder(location.parent), way
+        way, location = [location.name, *way], location.parent
+    return None
+
+
+def descend(folder: Folder, way: Collection[str]) -> Folder:
+    for name in way:
+        folder /= name
+    return folder
+
+
+def way_down(top: Location, location: Location) -> list[str]:
+    return [part for part in location.path.removeprefix(top.path).split("/") if part]
+
+
+def mirrored(images: Location, labels: Location, suffix: str) -> Iterator[tuple[Folder, Folder]]:
+    """Each folder of images with its counterpart among the labels, then the labels that have no images."""
+    done = set[str]()
+    for folder in find(images, Folder.holds):
+        done.add(way := "/".join(way_down(images, folder.location)))
+        yield folder, Folder(labels / way if way else labels)
+    paired = {labels / way if way else labels for way in done}
+    for folder in find(labels, lambda folder: folder.location in paired or folder.holds([suffix])):
+        if folder.location not in paired:
+            way = "/".join(way_down(labels, folder.location))
+            yield Folder(images / way if way else images), folder
+
+
+def split_named(names: Collection[str]) -> str | None:
+    """The last of these names that is a split's."""
+    return next((name for name in reversed(list(names)) if _SPLIT.fullmatch(name)), None)
+
+
+def split_of(source: Location, sequence: Location) -> str | None:
+    """The split that a sequence's folders name, looking no higher than its parent or the source."""
+    return split_named([source.name, *way_down(source, sequence)[:-1], sequence.parent.name])
+
+
+class Fence:
+    """Turns the paths that label files hold into locations inside `top`."""
+
+    def __init__(self, top: Location) -> None:
+        self._top, self._prefix = top, _real(top).rstrip("/") + "/"
+
+    def resolve(self, base: Location, written: str) -> Location:
+        path = written.replace("\\", "/")
+        if path and "\0" not in path and not re.match(r"/|[A-Za-z]:", path):
+            way = posixpath.normpath("/".join([*way_down(self._top, base), path]))
+            location = self._top if way == "." else self._top / way
+            if way.partition("/")[0] != ".." and f"{_real(location)}/".startswith(self._prefix):
+                return location
+        raise InputError(
+            f"the path {written!r:.200} leads outside the source, {self._top}, itself or by a link; "
+            "put the file inside, and name it by a relative path"
+        )

@@ -1,0 +1,127 @@
+"""One video of YouTube-VIS as a sample: a box for each object and frame, and a mask for each track."""
+
+import json
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from reelpack import clocks, limits
+from reelpack.convert import rle
+from reelpack.convert.coco_video import Labels, interpreting, objects
+from reelpack.convert.folders import Fence, Folder
+from reelpack.convert.take import Columns, Take, corners, number_in
+from reelpack.dataset.encode import Draft
+from reelpack.errors import InputError
+from reelpack.storage import Location
+
+Object = dict[str, Any]
+_NOT_COLUMNS = {"frame", "track", "bbox", "segmentation", "xyxy", "present", "class", "category_id"}
+
+
+def _frames(top: Location, base: Location, names: Sequence[str]) -> tuple[list[int], dict[int, Location]]:
+    """Each listed frame's number, and the files that are there. Names skip frames, so their numbers give the times."""
+    fence, folders = Fence(top), dict[Location, Folder]()
+    named = [fence.resolve(base, name) for name in names]
+    numbers = [number for file in named if (number := number_in(file.stem)) is not None]
+    if len(numbers) != len(names) or numbers != sorted(set(numbers)):
+        numbers = list(range(len(names)))
+    found = {}
+    for number, file in zip(numbers, named, strict=True):
+        if image := folders.setdefault(file.parent, Folder(file.parent)).file(file.name):
+            found[number] = image if image == file else fence.resolve(image.parent, image.name)
+    if not found:
+        raise InputError(f"none of its {len(names)} frames is in {base}; put them there, as the file names them")
+    return numbers, found
+
+
+def _box(own: Object) -> list[float] | None:
+    """As written, or else around the mask."""
+    if own.get("bbox"):
+        x, y, width, height = map(float, own["bbox"])
+        if not (math.isfinite(x + y + width + height) and width >= 0 and height >= 0):
+            raise InputError(f"the box {own['bbox']} is not x, y, width, height")
+        return [x, y, width, height]
+    rows, columns = rle.decode(own["segmentation"]).nonzero()
+    if not len(rows):
+        return None
+    return [float(columns.min()), float(rows.min()), float(np.ptp(columns) + 1), float(np.ptp(rows) + 1)]
+
+
+def _objects(labels: Labels, numbers: list[int]) -> Iterator[Object]:
+    for annotation in labels["annotations"]:
+        with interpreting(f"annotation {annotation.get('id')!r:.40}"):
+            for own in objects(labels, annotation):
+                if not isinstance(own["track"], int) or not 0 <= own["track"] < 2**63:
+                    raise InputError("its id must be a whole number of at least 0")
+                if box := _box(own):
+                    yield own | {"frame": numbers[own["frame"]], "bbox": box}
+
+
+def _columns(found: list[Object], classes: dict[str, str]) -> Columns:
+    columns = {
+        "frame": np.array([own["frame"] for own in found], np.int64),
+        "track": np.array([own["track"] for own in found], np.int64),
+        "xyxy": corners(np.array([own["bbox"] for own in found], np.float64).reshape(-1, 4)),
+        "class_id": np.array([own.get("category_id", -1) for own in found], np.int64),
+        "class": np.array([classes.get(str(own.get("category_id")), "") for own in found], str),
+    }
+    for name in sorted({name for own in found for name in own} - _NOT_COLUMNS - columns.keys()):
+        values = [own.get(name) for own in found]
+        if name in ("iscrowd", "ignore") or all(isinstance(value, bool | None) for value in values):
+            columns[name] = np.array(values, bool)
+        elif all(isinstance(value, int | float | None) for value in values):
+            columns[name] = np.array(values, np.float64)
+        else:
+            columns[name] = np.array([value if isinstance(value, str) else json.dumps(value) for value in values])
+    return columns
+
+
+def _masks(found: list[Object], take: Take, kept: list[int], subject: str) -> Iterator[np.ndarray]:
+    """[N, H, W] for each frame, with the tracks that `Boxes` will have once the rate is lowered."""
+    shown, wanted = defaultdict[int, list[Object]](list), set(kept)
+    for own in found:
+        if own["frame"] in wanted:
+            shown[own["frame"]].append(own)
+    places = {track: at for at, track in enumerate(sorted({own["track"] for row in shown.values() for own in row}))}
+    with interpreting(subject):
+        size = rle.decode(next(own["segmentation"] for own in found if own.get("segmentation"))).shape
+    if len(places) * math.prod(size) > limits.CHUNK_BYTES // 2:
+        raise InputError(f"{subject}: {len(places)} masks of {list(size)} are past the limit for one frame")
+    for number in take.numbers.tolist():
+        masks = np.zeros((len(places), *size), bool)
+        for own in shown[number]:
+            if own.get("segmentation"):
+                with interpreting(f"{subject}: track {own['track']}, frame {number}"):
+                    if (mask := rle.decode(own["segmentation"])).shape != size:
+                        raise InputError(f"its mask is {list(mask.shape)}, but the video's first is {list(size)}")
+                    masks[places[own["track"]]] = mask
+        yield masks
+
+
+def load(file: Location, packed: bytes, top: Location, base: Location, fps: float | None, rate: float | None) -> Draft:
+    """`packed` is the video's `Labels`. Its file names start at `base`. `rate` is the one it will be stored at."""
+    labels: Labels = json.loads(zlib.decompress(packed))
+    subject = f"{file}, video {labels['video']['id']!r:.40}"
+    with interpreting(subject):
+        numbers, frames = _frames(top, base, labels["file_names"])
+        take, found = Take(frames, fps), list(_objects(labels, numbers))
+        columns = _columns(found, labels["classes"])
+    take.meta["video"] = labels["video"]
+    take.expect_size(labels["video"].get("width"), labels["video"].get("height"), file.name)
+    there = take.present(np.array(numbers), file.name)
+    if found:
+        keep = np.isin(columns["frame"], np.array(numbers)[there])
+        take.add_boxes({name: values[keep] for name, values in columns.items()}, file.name)
+    kept = take.numbers.tolist()
+    if rate:
+        kept = [
+            number
+            for number, _ in clocks.thin(zip(kept, clocks.from_seconds(take.seconds).tolist(), strict=True), rate)
+        ]
+    if {own["frame"] for own in found if own.get("segmentation")} & set(kept):
+        take.values["mask"] = _masks(found, take, kept, subject)
+    return take.draft()

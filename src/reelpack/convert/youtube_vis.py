@@ -1,0 +1,126 @@
+"""YouTube-VIS: a JSON file for each split, and `<split>/JPEGImages/<video>/00000.jpg`. Also its CocoVID form."""
+
+import json
+import posixpath
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from reelpack.convert import instances
+from reelpack.convert.coco_video import Labels, by_video, interpreting, name_of
+from reelpack.convert.folders import Folder, above, find, glance, split_named, way_down
+from reelpack.convert.imported import Imported
+from reelpack.convert.sequences import failed_job, sequence_job, with_distinct_keys
+from reelpack.convert.text import read_json
+from reelpack.dataset.job import Job
+from reelpack.errors import InputError
+from reelpack.fields.boxes import Boxes
+from reelpack.fields.mask import Mask
+from reelpack.fields.video import Video
+from reelpack.storage import Location
+
+_PEEK_BYTES = 1 << 16
+_TELLING_NAMES = [("videos", "file_names"), ("videos", "frame_id"), ("annotations", "segmentations")]
+
+
+def _json_files(top: Location) -> list[Location]:
+    """At the top, or up to two folders down."""
+
+    def search(folder: Folder, depth: int) -> Iterator[Location]:
+        yield from folder.files([".json"])
+        if depth and folder.name.lower() != "jpegimages":
+            for child in folder.folders():
+                yield from search(child, depth - 1)
+
+    return list(search(Folder(top), 2))
+
+
+def _start(source: Location) -> tuple[Location, list[Location], str | None]:
+    """The folder that the frames lie in, the label files, and the one video that is asked for, if it is one."""
+    if source.is_file():
+        folder = source.parent
+        return folder.parent if folder.name.lower() == "annotations" else folder, [source], None
+    split, way = above(source, ["jpegimages"], 1) or (Folder(source), [])
+    files = _json_files(split.location)
+    if named := split_named([split.name]):  # As of 2019, `train.json` lies beside `train/`.
+        parent = Folder(split.location.parent)
+        beside = [*parent.files([".json"]), *(parent / "annotations").files([".json"])]
+        files += [file for file in beside if _same_split(_split_of(file), named, unknown=False)]
+    return split.location, files, way[0] if way else None
+
+
+def _split_of(file: Location) -> str | None:
+    return split_named([file.parent.name, *re.split(r"[_.]", file.stem)])
+
+
+def _same_split(first: str | None, second: str | None, *, unknown: bool) -> bool:
+    return first[:3].lower() == second[:3].lower() if first and second else unknown  # `val` is `valid`
+
+
+def _bases(top: Location, file: Location) -> list[Folder]:
+    """The folders that a file's image names may start at, the likeliest first."""
+    split = _split_of(file)
+    found = list(find(top, lambda folder: folder.name.lower() == "jpegimages", 3))
+    found += [Folder(top), *Folder(top).folders()]
+    splits = {folder: split_named([top.name, *way_down(top, folder.location)]) for folder in found}
+    fitting = [folder for folder in found if _same_split(split, splits[folder], unknown=True)]
+    beside = f"{file.parent.path}/"
+    return sorted(fitting, key=lambda own: (splits[own] is None, not f"{own.location.path}/".startswith(beside))) or [
+        Folder(top)
+    ]
+
+
+def _job(
+    labels: Labels, file: Location, top: Location, bases: list[Folder], rates: tuple[float | None, float | None]
+) -> Job:
+    name, first = name_of(labels), next(iter(labels["file_names"]), "")
+    base = next((folder for folder in bases if first.partition("/")[0] in folder.entries), bases[0])
+    # Only a name that was listed, so nothing here can lead outside.
+    way = posixpath.dirname(first)
+    images = base / way if base.has(way) else None
+    packed = zlib.compress(json.dumps(labels).encode(), 1)
+    load = partial(instances.load, file, packed, top, base.location, *rates)
+    job = sequence_job(
+        base.location / name, load, [images or (None if way else base)], {"split": _split_of(file)}, packed
+    )
+    modified = stat.modified if (stat := file.stat()) else 0.0
+    return replace(job, key=name, stat=job.stat._replace(modified=max(job.stat.modified, modified)))
+
+
+def recognise(source: Location) -> bool:
+    def is_labels(file: Location) -> bool:
+        head = file.read_range(0, _PEEK_BYTES)
+        return any(all(f'"{name}"'.encode() in head for name in names) for names in _TELLING_NAMES)
+
+    folders = glance(source)
+    if not any(folder.holds() for folder in folders):
+        return False
+    files = [file for folder in folders if not folder.holds() for file in folder.files([".json"])[:3]]
+    if split_named([source.name]) and (beside := source.parent / f"{source.name}.json").is_file():
+        files.append(beside)
+    return any(map(is_labels, files[:10]))
+
+
+def read(source: Location, video: Video, image_fps: float | None) -> Imported:
+    top, files, only = _start(source)
+    jobs, warnings = dict[Location, Job](), list[str]()
+    for file in files:
+        notes, own = list[str](), list[Job]()
+        try:
+            document = read_json(file)
+            if not isinstance(document, dict) or not isinstance(document.get("videos"), list):
+                warnings.append(f"{file} is passed over: it has no list of videos")
+                continue
+            bases = _bases(top, file)
+            with interpreting(file):
+                chosen = (labels for labels in by_video(document, notes) if only in (None, name_of(labels)))
+                own = [_job(labels, file, top, bases, (image_fps, video.fps)) for labels in chosen]
+        except InputError as error:
+            own = [failed_job(file, error)]
+        if repeats := sum(jobs.setdefault(job.source, job) is not job for job in own):
+            notes.append(f"{repeats} of its videos are passed over, being listed before; name one file as the source")
+        warnings += [f"{file}: {note}" for note in notes]
+    fields = {"rgb": video, "boxes": Boxes(), "mask": Mask()}
+    return Imported(fields, with_distinct_keys(top, jobs.values()), warnings)
