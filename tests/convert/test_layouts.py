@@ -1,0 +1,200 @@
+"""Each format's conversion, on folders built to its layout."""
+
+import shutil
+
+import layouts
+import numpy as np
+import pytest
+from layouts import box_lines, bring_in, lefts, put, put_frames, square, table_of
+
+from support import numbers_of
+
+
+@pytest.fixture
+def source(tmp_path):
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def pack(source, tmp_path):
+    return lambda format, below="", **options: bring_in(source / below, tmp_path / "out", format, **options)
+
+
+@pytest.mark.parametrize("below", ["", "Data", "Data/VID/train", "Data/VID/train/batch/s", "Annotations/VID/train"])
+def test_vid_from_any_level(below, source, pack):
+    layouts.vid(source, "train/batch/s")
+    sample = pack("vid", below)[0]["s"]
+    assert (sample.meta["split"], sample.meta["batch"]) == ("train", "batch")
+    assert table_of(sample) == {
+        **{"frame": [0, 2], "track": [0, 0], "xyxy": [[0, 5, 10, 25], [2, 5, 12, 25]], "class_id": [9, 9]},
+        **{"class": ["dog"] * 2, "wordnet_id": ["n02084071"] * 2, "occluded": [True] * 2, "generated": [False] * 2},
+    }
+    assert set(sample.clip([0])["boxes"]) == {"xyxy", "track", "present", "class_id", "occluded", "generated"}
+
+
+def test_vid_with_missing_frames_and_missing_labels(source, pack):
+    layouts.vid(source, frames=[1, 2])
+    layouts.vid(source, "val/bare", frames=[])
+    put_frames(source / "Data/VID/test/unseen", [0, 1])
+    dataset, report = pack("vid")
+    assert (list(dataset.keys()), list(report.skipped)) == (["unseen", "snippet"], ["bare"])
+    assert (numbers_of(dataset["snippet"]["rgb"]), lefts(dataset["snippet"])) == ([1, 2], {1: 2})
+    assert ["missing (0)" in warning for warning in report.warnings] == [True]
+
+
+def test_mot_keeps_flags_detections_and_test_sequences(source, pack):
+    layouts.mot(source / "train")
+    layouts.mot(source / "test", "MOT17-03").unlink()
+    put(source / "test/MOT17-03/det/det.txt", "2,-1,1,1,4,4,0.9\n2,-1,3,1,4,4,-0.2\n")
+    dataset, report = pack("mot")
+    train, test = dataset["MOT17-01"], dataset["MOT17-03"]
+    assert table_of(train)["xyxy"][0] == [0, 4, 10, 24]
+    assert table_of(train)["ignore"] == [False, True, False]
+    assert table_of(train)["class"] == ["pedestrian", "static person", "pedestrian"]
+    assert (train.times.tolist(), train.meta["split"]) == ([0, 0.04, 0.08], "train")
+    assert table_of(test, "detections")["confidence"] == [0.9, -0.2]
+    assert (test.clip([1])["valid"]["boxes"].any(), report.warnings) == (False, [])
+
+
+def test_mot15_keeps_world_positions(source, pack):
+    put(layouts.mot(source), "1,1,1,5,10,20,1,4.5,6,0\n")
+    table = table_of(pack("mot")[0][0])
+    assert (table["world"], table["class_id"]) == ([[4.5, 6, 0]], [-1])
+
+
+def test_a_missing_frame_shifts_no_label(source, pack):
+    layouts.otb(source, frames=[1, 2, 4], lines=range(1, 7))
+    dataset, report = pack("otb", image_fps=10)
+    assert (numbers_of(dataset[0]["rgb"]), lefts(dataset[0])) == ([1, 2, 4], {0: 0, 1: 1, 2: 3})
+    assert dataset[0].times.tolist() == [0, 0.1, 0.3]
+    assert "missing (3, 5 to 6)" in report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "lines", "expected", "warns"),
+    [
+        ("David", range(298, 303), range(300, 771), {2: 299, 3: 300, 4: 301}, True),
+        ("Football1", range(1, 82), range(1, 75), {n: n for n in range(74)}, False),
+        ("BlurCar4", range(18, 20), range(18, 398), {0: 17, 1: 18}, True),
+        ("Late", range(50, 52), range(50, 52), {0: 49, 1: 50}, False),
+        ("Short", range(1, 5), range(1, 3), {0: 0, 1: 1}, True),
+    ],
+)
+def test_otb_ranges(name, frames, lines, expected, warns, source, pack):
+    layouts.otb(source, name, frames, lines)
+    dataset, report = pack("otb")
+    assert (numbers_of(dataset[name]["rgb"]), lefts(dataset[name])) == (list(frames), expected)
+    assert bool(report.warnings) == warns
+
+
+def test_otb_with_several_targets(source, pack):
+    layouts.otb(source).rename(source / "Walk/groundtruth_rect.2.txt")
+    put(source / "Walk/groundtruth_rect.1.txt", "")
+    put(source / "Walk/groundtruth_rect.3.txt", "NaN,NaN,NaN,NaN\n-1,-1,-1,-1\n" + box_lines([8, 9], "\t"))
+    put(source / "Walk/attrs.txt", "IV, OCC")
+    dataset, report = pack("otb")
+    assert dataset[0]["boxes"].tracks.tolist() == [2, 3]
+    assert dataset[0]["boxes"].track(3)["frame"].tolist() == [2, 3]
+    assert dataset[0].meta["attributes"] == ["IV", "OCC"]
+    assert "groundtruth_rect.3.txt, line 2" in report.warnings[0]
+
+
+def test_got10k(source, pack):
+    layouts.got10k(source / "train")
+    put(source / "train/list.txt", "GOT-10k_Train_000001\n../gone\n")
+    put_frames(source / "test/GOT-10k_Test_000001", [1, 2, 3])
+    put(source / "test/GOT-10k_Test_000001/groundtruth.txt", box_lines([7]))
+    dataset, report = pack("got10k")
+    train, test = dataset["GOT-10k_Train_000001"], dataset["GOT-10k_Test_000001"]
+    table = table_of(train)
+    assert table["xyxy"][0] == [1.5, 5, 11.5, 25]
+    assert (table["absent"], table["cover"], table["cut_by_image"]) == ([0, 1, 0], [8, 0, 5], [0, 0, 1])
+    assert (train.meta["object_class"], train.meta["url"]) == ("duck", "https://example.org/a%20b")
+    assert (train.times[1], test.times[1], lefts(test), test.meta["split"]) == (0.2, 0.1, {0: 7}, "test")
+    assert (["list.txt, line 2" in cause for cause in report.skipped.values()], report.warnings) == ([True], [])
+
+
+@pytest.mark.parametrize("below", ["", "cat", "cat/cat-1"])
+def test_lasot(below, source, pack):
+    layouts.lasot(source)
+    put(source / "testing_set.txt", "cat-1\n")
+    put(source / "annos/att/cat-1.txt", "0,1,1")
+    put(source / "annos/cat-1.txt", box_lines([9, 9, 9]))
+    sample = pack("lasot", below)[0]["cat-1"]
+    table = table_of(sample)
+    assert lefts(sample) == {0: 1, 1: 2, 2: 3}
+    assert (table["absent"], table["full_occlusion"], table["out_of_view"]) == ([0, 1, 1], [0, 1, 0], [0, 0, 1])
+    expected = {"split": "test", "class": "cat", "caption": "a cat, sitting", "attribute_flags": [False, True, True]}
+    assert expected.items() <= sample.meta.items()
+
+
+@pytest.mark.parametrize(("masks", "warns"), [([0], False), ([0, 2], True), ([1, 2, 3], True)])
+def test_davis_frames_without_a_mask_are_not_valid(masks, warns, source, pack):
+    layouts.davis(source, masks=masks)
+    dataset, report = pack("davis", "JPEGImages/480p/bear")
+    clip, there = dataset["bear"].clip(range(3)), [number for number in masks if number < 3]
+    assert np.flatnonzero(clip["valid"]["mask"]).tolist() == there
+    assert (clip["mask"][there, 0, 0] - 1).tolist() == there
+    assert bool(report.warnings) == warns
+
+
+def test_davis_years_lists_and_resolutions(source, pack):
+    for name, value in {"void": layouts.palette_mask(255), "white": 255, "grey": 2}.items():
+        layouts.davis(source, name, masks=[])
+        for number in range(3):
+            mask = np.full((48, 96), value * (number > 0), np.uint8) if isinstance(value, int) else value
+            put(source / f"Annotations/480p/{name}/{number:05d}.png", mask)
+    layouts.davis(source, "white", size="1080p")
+    for name in ("train", "trainval"):
+        put(
+            source / f"ImageSets/480p/{name}.txt",
+            "/JPEGImages/480p/white/00000.jpg /Annotations/480p/white/00000.png \n",
+        )
+    put(source / "davis_semantics.json", {"void": {"1": "bear"}})
+    dataset, report = pack("davis")
+    corner = {key: repr(dataset[key]["mask"][2][0, 0].item()) for key in ("void", "white", "grey")}
+    assert (len(dataset), corner) == (3, {"void": "255", "white": "True", "grey": "2"})
+    assert (dataset["white"].meta["split"], dataset["void"].meta["classes"]) == ("train", {"1": "bear"})
+    assert "several resolutions" in report.warnings[0]
+
+
+@pytest.mark.parametrize("labels", ["{}.json", "{}/instances.json", "annotations/youtube_vis_2019_{}.json"])
+@pytest.mark.parametrize("below", ["", "train", "train/JPEGImages/abc", None])
+def test_youtube_vis(labels, below, source, pack):
+    file = layouts.youtube_vis(source, labels=labels)
+    sample = pack("youtube-vis", file if below is None else below)[0]["abc"]
+    empty = np.zeros_like(square(0))
+    assert sample["boxes"].tracks.tolist() == [3, 9]
+    assert np.array_equal(sample["mask"][:], [[empty, square(1)], [square(6), square(2)], [empty, square(3)]])
+    assert (table_of(sample)["xyxy"][0], set(table_of(sample)["class"])) == ([1, 5, 11, 25], {"ape"})
+    assert (sample.times * 30, sample.meta["split"]) == (pytest.approx([0, 5, 10]), "train")
+
+
+@pytest.mark.parametrize(("frames", "options"), [((0, 10), {}), ((0, 5, 10), {"fps": 3})])
+def test_youtube_vis_masks_follow_the_tracks_that_remain(frames, options, source, pack):
+    layouts.youtube_vis(source, frames=frames)
+    sample = pack("youtube-vis", **options)[0][0]
+    assert (numbers_of(sample["rgb"]), sample["boxes"].tracks.tolist()) == ([0, 10], [9])
+    assert np.array_equal(sample["mask"][:], [[square(1)], [square(3)]])
+
+
+def test_youtube_vis_never_takes_another_splits_frames(source, pack):
+    layouts.youtube_vis(source, "valid", annotations=None)
+    layouts.youtube_vis(source, "test", annotations=[])
+    layouts.youtube_vis(source)
+    shutil.rmtree(source / "train")
+    dataset, report = pack("youtube-vis")
+    assert (list(dataset.keys()), list(report.skipped)) == (["test/abc", "valid/abc"], ["train/abc"])
+
+
+def test_tum_keeps_each_sensors_times(source, pack):
+    put(layouts.tum(source), "100.3 rgb/3.png\n100.1 rgb\\1.PNG\n100.2 rgb/gone.png\n")
+    dataset, report = pack("tum")
+    sample = dataset[0]
+    assert (numbers_of(sample["rgb"]), sample.times) == ([1, 3], pytest.approx([100.1, 100.3]))
+    assert sample.clip([0, 1])["depth"][:, 0, 0] == pytest.approx([1, 2])
+    assert sample["accelerometer"].times == pytest.approx([100.15, 100.16])
+    assert sample["accelerometer"][1].tolist() == [0.25, 9.7, -2]
+    assert np.allclose(sample["pose"][1], [[0, -1, 0, 1], [1, 0, 0, 2], [0, 0, 1, 4], [0, 0, 0, 1]])
+    assert "missing (line 3)" in report.warnings[0]
+    assert "no intrinsics" in report.warnings[1]  # These images are not of the camera's size.
