@@ -27,7 +27,7 @@ def locate(path: PathLike) -> Location:
         if scheme == "s3":
             from reelpack.storage.s3 import S3Path  # Loading Arrow's S3 takes a while.
 
-            return S3Path(f"s3://{rest}")
+            return S3Path("s3://" + re.sub("/+", "/", rest.lstrip("/")))
         from reelpack.storage.http import HttpPath
 
         return HttpPath(f"{scheme}://{rest}")

@@ -16,6 +16,7 @@ from reelpack.storage.remote import RemotePath, clients
 _RETRY = urllib3.Retry(7, redirect=5, status_forcelist=(408, 429, 500, 502, 503, 504), backoff_factor=0.05)
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 _CONNECTIONS = 96
+_ANSWER_RANGES: set[str] = set()  # hosts
 
 
 def _connect(scheme: str, host: str) -> urllib3.PoolManager:
@@ -28,11 +29,15 @@ class HttpPath(RemotePath):
     def name(self) -> str:
         return unquote(urlsplit(self.path).path.rpartition("/")[2])
 
-    def _request(self, method: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
+    def _request(self, method: str, headers: dict[str, str], *, body: bool = True) -> urllib3.BaseHTTPResponse:
         try:
             url = urlsplit(self.path)
             pool = clients.get((url.scheme, url.netloc), lambda: _connect(url.scheme, url.netloc))
-            response = pool.request(method, self.path, headers=headers, retries=_RETRY, timeout=_TIMEOUT)
+            response = pool.request(
+                method, self.path, headers=headers, retries=_RETRY, timeout=_TIMEOUT, preload_content=body
+            )
+            if not body:
+                response.close()
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise StorageError(f"{self}: the request failed; check the address and the network ({error})") from error
         if response.status in (404, 410):
@@ -66,9 +71,16 @@ class HttpPath(RemotePath):
     def read_range(self, offset: int, size: int) -> bytes:
         if not size:
             return b""
-        response = self._request("GET", {"Range": f"bytes={offset}-{offset + size - 1}"})
+        host, wanted = urlsplit(self.path).netloc, {"Range": f"bytes={offset}-{offset + size - 1}"}
+        # A server that ignores ranges is found out by its headers, before it has sent each thread a whole shard.
+        doubtful = offset > 0 and host not in _ANSWER_RANGES
+        response = self._request("GET", wanted, body=not doubtful)
         if response.status == 200 and offset:
             raise StorageError(f"{self}: the server ignores range requests; use one that answers them, or download it")
+        if response.status == 206:
+            _ANSWER_RANGES.add(host)
+            if doubtful:
+                return self.read_range(offset, size)
         return b"" if response.status == 416 else response.data[:size]
 
     def _read_only(self) -> NoReturn:

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 from pyarrow import fs
-from pyarrow._dataset import IpcFileFormat
 
 from reelpack.errors import DeniedError, Error, NotFoundError, StorageError
 from reelpack.storage import s3_clients
@@ -16,15 +15,35 @@ from reelpack.storage.base import Stat, version_of
 from reelpack.storage.remote import RemotePath
 
 # Arrow reports every failure as a plain OSError, so only its text tells them apart. boto3's text has the same codes.
-_CODE = re.compile(r"AWS Error (.*?) during|An error occurred \((\w+)\)|(Unable to locate credentials)")
-_MISSING = re.compile("nosuch|notfound|404")
+_CODE = re.compile(
+    r"AWS Error (.*?) during|An error occurred \((\w+)\)|(Unable to locate credentials|Bucket .* not found)"
+)
+_MISSING = re.compile("nosuch|not ?found|404")
 _DENIED = re.compile("denied|forbidden|accesskey|signature|token|credentials|40[13]")
-_CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
-_ANY_FORMAT = IpcFileFormat()
+_CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict")
+# An error's text lands in the buffer of the read. If it does not fit, Arrow retries in vain and loses the cause.
+_SMALLEST_READ = 1024
 
 
 def _stat(info: fs.FileInfo) -> Stat:
     return Stat(info.size or 0, (info.mtime_ns or 0) / 1e9, info.type == fs.FileType.Directory)
+
+
+def _version(file: pa.NativeFile) -> str:
+    return file.metadata().get("ETag", b"").decode()
+
+
+def _read(file: pa.NativeFile, offset: int, size: int) -> bytes:
+    if offset >= file.size():
+        return b""
+    start = max(0, min(offset, file.size() - _SMALLEST_READ))
+    stop = min(file.size(), max(offset + size, start + _SMALLEST_READ))
+    try:
+        return file.read_at(stop - start, start)[offset - start : offset - start + size]
+    except OSError as error:
+        if re.search("AWS Error.*(InvalidRange|HTTP status 416)", str(error)):  # A shorter object has replaced it.
+            return b""
+        raise
 
 
 def _boto_code(error: BaseException | None) -> str | None:
@@ -37,13 +56,19 @@ class S3Path(RemotePath):
         return self.path.removeprefix("s3://")
 
     @property
-    def _reader(self) -> fs.S3FileSystem:
-        return s3_clients.reader(self._object.partition("/")[0])
+    def _reader(self) -> s3_clients.Reader:
+        return s3_clients.reader(self._address["Bucket"])
 
     @property
     def _address(self) -> dict[str, str]:
         bucket, _, key = self._object.partition("/")
         return {"Bucket": bucket, "Key": key}
+
+    def _lacks_bucket(self) -> bool:
+        """The answer to a HEAD request has no body, so it does not say what was missing."""
+        with suppress(OSError, pa.ArrowException):
+            return self._reader.filesystem.get_file_info(self._address["Bucket"]).type == fs.FileType.NotFound
+        return False
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
@@ -57,21 +82,25 @@ class S3Path(RemotePath):
             match = _CODE.search(str(error))
             code = "".join(filter(None, match.groups())).replace("_", "").lower() if match else ""
             if isinstance(error, FileNotFoundError) or _MISSING.search(code):
-                raise NotFoundError(f"{self}: no such {'bucket' if 'bucket' in code else 'object'}") from error
+                what = "bucket" if "bucket" in code or self._lacks_bucket() else "object"
+                raise NotFoundError(f"{self}: no such {what}") from error
             if _DENIED.search(code):
                 raise DeniedError(
                     f"{self}: access denied; check the AWS credentials and the bucket's policy ({error})"
                 ) from error
-            raise StorageError(f"{self}: the request failed; check the endpoint and the network ({error})") from error
+            raise StorageError(
+                f"{self}: the request failed; check the AWS settings, the endpoint and the network ({error})"
+            ) from error
 
     def stat(self) -> Stat | None:
         with self._failing():
-            info = self._reader.get_file_info(self._object)
+            info = self._reader.filesystem.get_file_info(self._object)
         return None if info.type == fs.FileType.NotFound else _stat(info)
 
     def _list(self, recursive: bool) -> dict[str, Stat]:
         with self._failing():
-            found = self._reader.get_file_info(fs.FileSelector(self._object, allow_not_found=True, recursive=recursive))
+            selector = fs.FileSelector(self._object, allow_not_found=True, recursive=recursive)
+            found = self._reader.filesystem.get_file_info(selector)
         return {info.path[len(self._object) + 1 :]: _stat(info) for info in found}
 
     def children(self) -> dict[str, Stat]:
@@ -83,19 +112,20 @@ class S3Path(RemotePath):
         )
 
     def read_bytes(self) -> bytes:
-        with self._failing(), self._reader.open_input_file(self._object) as file:
-            return file.read()
+        return self.read_range(0, 2**62)
 
     def read_range(self, offset: int, size: int) -> bytes:
+        if not size:
+            return b""
         with self._failing():
-            # Opening a file costs a HEAD request, unless it is opened as a fragment whose size is given.
-            fragment = _ANY_FORMAT.make_fragment(self._object, self._reader, file_size=offset + size)
-            try:
-                return fragment.open().read_at(size, offset) if size else b""
-            except OSError as error:
-                if re.search("AWS Error.*(InvalidRange|HTTP status 416)", str(error)):
-                    return b""
-                raise
+            reader = self._reader
+            if (file := reader.opened(self._object)) is None or max(offset + size, _SMALLEST_READ) > file.size():
+                file = reader.open(self._object)
+            data = _read(file, offset, size)
+            # Arrow stops at the size it saw on opening. Had a longer object come since, we would hold only its start.
+            while offset + size > file.size() and _version(file) != _version(file := reader.open(self._object)):
+                data = _read(file, offset, size)
+            return data
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
@@ -119,12 +149,16 @@ class S3Path(RemotePath):
             with self._failing():
                 client = s3_clients.writer()
                 if token is not None:
-                    current = client.get_object(**self._address)
-                    if version_of(current["Body"].read()) != token:
+                    current = self._reader.open(self._object)  # boto3 would not retry an answer that breaks off.
+                    if version_of(_read(current, 0, current.size())) != token:
                         return False
-                    condition = {"IfMatch": current["ETag"]}
+                    condition = {"IfMatch": _version(current)}
                 client.put_object(**self._address, Body=data, **condition)
                 return True
+        except NotFoundError:
+            if token is None:
+                raise
+            return False
         except StorageError as error:
             if _boto_code(error.__cause__) not in _CONFLICTS:
                 raise

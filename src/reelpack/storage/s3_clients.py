@@ -2,10 +2,11 @@
 
 import importlib.util
 import os
-import threading
+from collections import OrderedDict
 from typing import Any
 from urllib.parse import urlsplit
 
+import pyarrow as pa
 from pyarrow import fs
 
 from reelpack.errors import import_extra
@@ -13,19 +14,31 @@ from reelpack.storage.remote import clients
 
 _ATTEMPTS = 8
 _CONNECT_SECONDS, _STALL_SECONDS = 10, 60
-# An Arrow client opens 25 connections at most, so threads are spread over several.
-_READERS = 4
+_CONNECTIONS = 128
+_OPEN_FILES = 16_384
 _SETTINGS = (
-    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE", "AWS_REGION"),
-    *(
-        "AWS_DEFAULT_REGION",
-        "AWS_ENDPOINT_URL",
-        "AWS_ENDPOINT_URL_S3",
-        "AWS_CONFIG_FILE",
-        "AWS_SHARED_CREDENTIALS_FILE",
-    ),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE"),
+    *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
+    *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
 )
 _HAS_BOTO = importlib.util.find_spec("boto3") is not None
+
+
+class Reader:
+    """Arrow's client for a bucket. Opening an object costs a request, so open ones are kept; they hold no socket."""
+
+    def __init__(self, filesystem: fs.S3FileSystem) -> None:
+        self.filesystem = filesystem
+        self._files: OrderedDict[str, pa.NativeFile] = OrderedDict()
+
+    def opened(self, path: str) -> pa.NativeFile | None:
+        return self._files.get(path)
+
+    def open(self, path: str) -> pa.NativeFile:
+        file = self._files[path] = self.filesystem.open_input_file(path)
+        if len(self._files) > _OPEN_FILES:
+            self._files.popitem(last=False)
+        return file
 
 
 def _settings() -> tuple[str | None, ...]:
@@ -55,7 +68,7 @@ def writer() -> Any:
     return _boto(_settings())[0]
 
 
-def _connect_reader(bucket: str, client: Any, keys: Any) -> fs.S3FileSystem:
+def _connect_reader(bucket: str, client: Any, keys: Any) -> Reader:
     if client is None:
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         region, options = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"), {}
@@ -67,24 +80,31 @@ def _connect_reader(bucket: str, client: Any, keys: Any) -> fs.S3FileSystem:
         options = {"anonymous": True}  # for public buckets
         if keys is not None:
             options = {"access_key": keys.access_key, "secret_key": keys.secret_key, "session_token": keys.token}
-    return fs.S3FileSystem(
-        region=(region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
-        endpoint_override=endpoint and endpoint.rstrip("/"),
-        retry_strategy=fs.AwsDefaultS3RetryStrategy(_ATTEMPTS),
-        connect_timeout=_CONNECT_SECONDS,
-        request_timeout=_STALL_SECONDS,
-        **options,
-    )
+    # A client may open as many connections as Arrow has I/O threads when it is made, and there is no other setting.
+    threads = pa.io_thread_count()
+    pa.set_io_thread_count(max(threads, _CONNECTIONS))
+    try:
+        filesystem = fs.S3FileSystem(
+            region=(region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
+            endpoint_override=endpoint and endpoint.rstrip("/"),
+            retry_strategy=fs.AwsDefaultS3RetryStrategy(_ATTEMPTS),
+            connect_timeout=_CONNECT_SECONDS,
+            request_timeout=_STALL_SECONDS,
+            **options,
+        )
+    finally:
+        pa.set_io_thread_count(threads)
+    return Reader(filesystem)
 
 
-def reader(bucket: str) -> fs.S3FileSystem:
+def reader(bucket: str) -> Reader:
     """Where boto3 is installed it finds the credentials and the endpoint, so that reads and writes agree on both."""
     settings = _settings()
     client, credentials = _boto(settings) if _HAS_BOTO else (None, None)
     keys = credentials and credentials.get_frozen_credentials()
-    key = ("arrow", settings, bucket, threading.get_native_id() % _READERS)
-    made_with, filesystem = clients.get(key, lambda: (keys, _connect_reader(bucket, client, keys)))
+    key = ("arrow", settings, bucket)
+    made_with, found = clients.get(key, lambda: (keys, _connect_reader(bucket, client, keys)))
     if made_with != keys:  # Temporary credentials were renewed.
         clients.drop(key)
         return reader(bucket)
-    return filesystem
+    return found
