@@ -67,6 +67,7 @@ BOMB = '<!DOCTYPE a [\n<!ENTITY x "y">]><annotation>&x;</annotation>'
         ("otb", "1,2,3,4\n\n1,2,3\n", 3, "needs 4"),
         ("otb", "1,2,3,4\n1,5\t2\t3\t4\n", 2, "not a number"),
         ("otb", "x,y,w,h\n1,2,3,4\n", 1, "heading"),
+        ("otb", "1,2,3,4\n#N/A,2,3,4\n", 2, "not a number"),
         ("lasot", "1,2,3,4\n1,2,inf,4\n1,2,3,4", 2, "not finite"),
         ("got10k", "1,2,3,4\n1,2,3,4\n1,2,nan,4", 3, "NaN"),
         ("mot", "1,1,1,1,4,4\n1.5,1,1,1,4,4\n", 2, "the frame must be"),
@@ -167,3 +168,21 @@ def test_the_command(tmp_path):
     done = run_cli("pack", tmp_path / "in", "--from", "mot", "-o", tmp_path / "out")
     assert (done.returncode, "gt.txt, line 1" in done.stderr) == (3, True)
     assert table_of(reelpack.open(tmp_path / "out")["MOT17-01"])["track"] == [1, 4, 1]
+
+
+@pytest.mark.parametrize(("format", "below"), [("vid", "Data/VID/val"), ("davis", "JPEGImages/480p/bear")])
+def test_a_datasets_folder_of_pictures_is_packed_with_a_warning(format, below, tmp_path):
+    BUILDERS[format](tmp_path / "in")
+    dataset, report = bring_in(tmp_path / "in" / below, tmp_path / "out", None)
+    assert (len(dataset), [f"--from {format}" in warning for warning in report.warnings]) == (1, [True])
+
+
+def test_settings_with_quotes_and_comments(tmp_path):
+    put(layouts.mot(tmp_path / "in").parents[1] / "seqinfo.ini", 'IMDIR = "img1"\n  framerate: 10  # checked\n')
+    assert bring_in(tmp_path / "in", tmp_path / "out", "mot")[0][0].times.tolist() == [0, 0.1, 0.2]
+
+
+def test_ids_written_as_floats(tmp_path):
+    layouts.youtube_vis(tmp_path / "in", annotations=[layouts.youtube_track(9.0, [1, 2, 3]) | {"category_id": 2.0}])
+    table = table_of(bring_in(tmp_path / "in", tmp_path / "out", "youtube-vis")[0][0])
+    assert (table["track"], table["class"]) == ([9] * 3, ["ape"] * 3)

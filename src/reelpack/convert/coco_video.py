@@ -37,7 +37,7 @@ def interpreting(subject: object) -> Iterator[None]:
 
 
 def by_video(document: dict[str, Any], warnings: list[str]) -> Iterator[Labels]:
-    classes = {str(own["id"]): str(own["name"]) for own in document.get("categories") or ()}
+    classes = {str(own["id"]): str(own.get("name") or "").strip() for own in document.get("categories") or ()}
     images, annotations = defaultdict[Any, list[Any]](list), defaultdict[Any, list[Any]](list)
     video_of = {}
     for image in sorted(document.get("images") or (), key=lambda image: image["frame_id"]):

@@ -72,7 +72,7 @@ def _is_root(folder: Folder) -> bool:
     return folder.has("JPEGImages")
 
 
-def _starts(source: Location) -> list[tuple[Folder, list[str]]]:
+def inside(source: Location) -> list[tuple[Folder, list[str]]]:
     """If `source` lies inside a dataset: its root, and the way from its `JPEGImages` down to `source`."""
     found = above(source, ["jpegimages", *map(str.lower, _MASK_FOLDERS)], 2)
     return [found] if found and _is_root(found[0]) else []
@@ -105,11 +105,11 @@ def recognise(source: Location) -> bool:
     def has_masks(root: Folder) -> bool:  # Pascal VOC has these folders too, but no sequences in them.
         return any(root.has(name) and any((root / name).folders()) for name in _MASK_FOLDERS)
 
-    return any(_is_root(root) and has_masks(root) for root in [root for root, _ in _starts(source)] or glance(source))
+    return any(_is_root(root) and has_masks(root) for root in [root for root, _ in inside(source)] or glance(source))
 
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:
-    starts, warnings = _starts(source) or [(root, []) for root in find(source, _is_root, 3)], list[str]()
+    starts, warnings = inside(source) or [(root, []) for root in find(source, _is_root, 3)], list[str]()
     jobs = with_distinct_keys(source, (job for root, way in starts for job in _jobs(root, way, image_fps, warnings)))
     # A frame that has no mask must not borrow its neighbour's.
     return Imported({"rgb": video, "mask": Mask(tolerance=0)}, jobs, warnings)

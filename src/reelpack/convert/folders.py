@@ -65,6 +65,16 @@ class Folder:
         return (Folder(self.location / name) for name in sorted(names, key=natural_key))
 
 
+def outer(location: Location) -> Folder:
+    """A folder above the source, where a layout may keep labels. One that cannot be listed is empty."""
+    folder = Folder(location)
+    try:
+        _ = folder.entries
+    except (DeniedError, InputError):  # InputError: above a bucket
+        folder.entries = {}
+    return folder
+
+
 def _real(location: Location) -> str:
     return location.path if location.remote else os.path.realpath(location.path)
 
@@ -113,7 +123,7 @@ def above(location: Location, names: Collection[str], most: int) -> tuple[Folder
     way: list[str] = []
     while location.name and len(way) <= most:
         if location.name.casefold() in names:
-            return Folder(location.parent), way
+            return outer(location.parent), way
         way, location = [location.name, *way], location.parent
     return None
 

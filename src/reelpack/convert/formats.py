@@ -37,3 +37,9 @@ def recognised(source: Location) -> str | None:
     """The format that a folder plainly has."""
     with sharing_glances():
         return next((name for name in NAMES if by_name(name).recognise(source)), None)
+
+
+def is_pictures_of(source: Location, name: str) -> bool:
+    """Whether a recognised folder lies inside its dataset, and the labels beside it, as only some layouts allow."""
+    inside = getattr(by_name(name), "inside", None)
+    return inside is not None and bool(inside(source))

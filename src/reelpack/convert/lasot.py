@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from reelpack.convert.folders import Folder, find, glance, split_of
+from reelpack.convert.folders import Folder, find, glance, outer, split_of
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import failed_job, sequence_job, with_distinct_keys
 from reelpack.convert.take import Take
@@ -56,7 +56,7 @@ def _splits(sequence: Location, known: dict[Location, dict[str, str]]) -> Iterat
     """From the lists in the two folders above a sequence."""
     for parent in (sequence.parent, sequence.parent.parent):
         if parent not in known:
-            folder = Folder(parent)
+            folder = outer(parent)
             lists = [(file, split) for name, split in _LISTS.items() if (file := folder.file(name))]
             known[parent] = {name: split for file, split in lists for _, name in read_lines(file)}
         if sequence.name in known[parent]:
@@ -82,7 +82,8 @@ def read(source: Location, video: Video, image_fps: float | None) -> Imported:
     found = list(find(source, lambda folder: _is_kit(folder) or is_sequence(folder)))
     kits = [folder for folder in found if _is_kit(folder)]
     # The kit may lie beside the class or the sequence that was asked for.
-    beside = [] if kits else [Folder(parent / "annos") for parent in (source.parent, source.parent.parent)]
+    parents = [] if kits else [outer(source.parent), outer(source.parent.parent)]
+    beside = [parent / "annos" for parent in parents if parent.has("annos")]
     kit_files, lists = _kit_files(kits or beside), dict[Location, dict[str, str]]()
     jobs: list[Job] = []
     for folder in found:

@@ -66,6 +66,8 @@ def _load(sequence: Location, images: Location, fps: float | None) -> Draft:
     for field, file in {"boxes": truth.file("gt.txt"), "detections": (folder / "det").file("det.txt")}.items():
         if file is not None:
             rows = read_rows(file, "frame id left top width height", optional=4).finite()
+            if not len(rows):
+                take.warnings.append(f"{file.name} is empty")
             own = _truth(rows, truth.file("labels.txt")) if field == "boxes" else {"confidence": _column(rows, 6, 1)}
             usable = take.usable(rows, rows.values[:, 2:6])
             columns = {name: values[usable] for name, values in (_common(rows) | own).items()}

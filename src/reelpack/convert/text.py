@@ -4,6 +4,7 @@ import configparser
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 from reelpack.errors import InputError
 from reelpack.storage import Location
 
+# A spreadsheet's #N/A or #DIV/0! is no comment: passing over its line would shift the boxes after it.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
 _LARGEST_WHOLE = 2**53
 _MOST_BYTES = 2 << 30
 
@@ -33,10 +36,15 @@ def read_text(file: Location) -> str:
     return io.StringIO(text, newline=None).read()
 
 
+def _plain_number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() and abs(number) < _LARGEST_WHOLE else number
+
+
 def read_json(file: Location) -> Any:
+    """An id written as `7.0` is 7."""
     text = read_text(file)
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=_plain_number)
     except (ValueError, RecursionError) as error:
         raise malformed(file, getattr(error, "lineno", 1), f"it is not JSON ({error})") from error
 
@@ -44,7 +52,7 @@ def read_json(file: Location) -> Any:
 def read_lines(file: Location) -> Iterator[tuple[int, str]]:
     """Each line that is neither empty nor a `#` comment, with its number."""
     for number, line in enumerate(read_text(file).split("\n"), 1):
-        if (line := line.strip()).strip(',;" \t') and not line.startswith("#"):
+        if (line := line.strip()).strip(',;" \t') and not _COMMENT.match(line):
             yield number, line
 
 
@@ -118,13 +126,13 @@ def read_flags(file: Location, most: int = 1) -> np.ndarray:
 
 def read_ini(file: Location) -> dict[str, str]:
     """The settings of all sections, with names in lower case."""
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    parser = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes=("#", ";"))
     lines = ["[top]", *(line.strip() for line in read_text(file).split("\n"))]  # The section's name may be missing.
     try:
         parser.read_file(lines)
     except configparser.ParsingError as error:
         raise malformed(file, error.errors[0][0] - 1, "it is neither `name = value` nor `name: value`") from error
-    return {name: value for section in parser.sections() for name, value in parser.items(section)}
+    return {name: value.strip('"') for section in parser.sections() for name, value in parser.items(section)}
 
 
 def malformed_setting(file: Location, name: str, cause: str) -> InputError:

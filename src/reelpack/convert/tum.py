@@ -86,7 +86,11 @@ def _load(source: Location, sequence: Location) -> Draft:
         ("pose", "groundtruth.txt", "time tx ty tz qx qy qz qw"),
         ("accelerometer", "accelerometer.txt", "time ax ay az"),
     ):
-        if (file := folder.file(file_name)) and len(rows := read_rows(file, columns).finite()):
+        if (file := folder.file(file_name)) is None:
+            continue
+        if not len(rows := read_rows(file, columns).finite()):
+            warnings.append(f"{file.name} has no readings")
+        else:
             order = np.argsort(rows.values[:, 0], kind="stable")
             times[name] = rows.values[order, 0]
             values[name] = (_poses(rows) if name == "pose" else rows.values[:, 1:])[order]

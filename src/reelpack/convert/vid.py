@@ -9,7 +9,7 @@ from xml.parsers import expat
 
 import numpy as np
 
-from reelpack.convert.folders import Folder, above, descend, find, glance, mirrored, way_down
+from reelpack.convert.folders import Folder, above, descend, find, glance, mirrored, outer, way_down
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import sequence_job, with_distinct_keys
 from reelpack.convert.take import Columns, Take, numbered, spans
@@ -119,7 +119,7 @@ def _load(images: Location, annotations: Location, classes: Classes, fps: float 
 def _classes(root: Folder) -> Classes:
     known = (entry.split(":") for entry in _CLASSES.split())
     classes = {wordnet: (number, name) for number, (wordnet, name) in enumerate(known, 1)}
-    folders = (root, root / "devkit" / "data", Folder(root.location.parent))
+    folders = (root, root / "devkit" / "data", outer(root.location.parent))
     if file := next(filter(None, (folder.file("map_vid.txt") for folder in folders)), None):
         for line, cells in read_cells(file):
             if len(cells) < 3 or not (cells[1].isdecimal() and len(cells[1]) < 10):
@@ -132,7 +132,7 @@ def _is_root(folder: Folder) -> bool:
     return any(folder.has(name) and (folder / name).has("VID") for name in ("Data", "Annotations"))
 
 
-def _starts(source: Location) -> list[tuple[Folder, list[str]]]:
+def inside(source: Location) -> list[tuple[Folder, list[str]]]:
     """If `source` lies inside a dataset: its root, and the way from its `Data` down to `source`."""
     if (found := above(source, ("data", "annotations"), 4)) and _is_root(found[0]):
         root, way = found
@@ -152,11 +152,11 @@ def _jobs(root: Folder, way: list[str], fps: float | None) -> Iterator[Job]:
 
 def recognise(source: Location) -> bool:
     # A folder inside `Data` counts too, since its labels would be left behind.
-    roots = [root for root, _ in _starts(source)] or glance(source)
+    roots = [root for root, _ in inside(source)] or glance(source)
     return any(root.has("Data") and root.has("Annotations") and _is_root(root) for root in roots)
 
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:
-    starts = _starts(source) or [(root, ["VID"]) for root in find(source, _is_root, 3)]
+    starts = inside(source) or [(root, ["VID"]) for root in find(source, _is_root, 3)]
     jobs = (job for root, way in starts for job in _jobs(root, way, image_fps))
     return Imported({"rgb": video, "boxes": Boxes()}, with_distinct_keys(source, jobs))

@@ -10,7 +10,7 @@ from functools import partial
 
 from reelpack.convert import instances
 from reelpack.convert.coco_video import Labels, by_video, interpreting, name_of
-from reelpack.convert.folders import Folder, above, find, glance, split_named, way_down
+from reelpack.convert.folders import Folder, above, find, glance, outer, split_named, way_down
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import failed_job, sequence_job, with_distinct_keys
 from reelpack.convert.text import read_json
@@ -45,8 +45,10 @@ def _start(source: Location) -> tuple[Location, list[Location], str | None]:
     split, way = above(source, ["jpegimages"], 1) or (Folder(source), [])
     files = _json_files(split.location)
     if named := split_named([split.name]):  # As of 2019, `train.json` lies beside `train/`.
-        parent = Folder(split.location.parent)
-        beside = [*parent.files([".json"]), *(parent / "annotations").files([".json"])]
+        parent = outer(split.location.parent)
+        beside = parent.files([".json"]) + (
+            (parent / "annotations").files([".json"]) if parent.has("annotations") else []
+        )
         files += [file for file in beside if _same_split(_split_of(file), named, unknown=False)]
     return split.location, files, way[0] if way else None
 
@@ -98,7 +100,7 @@ def recognise(source: Location) -> bool:
     if not any(folder.holds() for folder in folders):
         return False
     files = [file for folder in folders if not folder.holds() for file in folder.files([".json"])[:3]]
-    if split_named([source.name]) and (beside := source.parent / f"{source.name}.json").is_file():
+    if split_named([source.name]) and (beside := outer(source.parent).file(f"{source.name}.json")):
         files.append(beside)
     return any(map(is_labels, files[:10]))
 

@@ -187,9 +187,24 @@ def _import(
             if _is_new(key, job.source, seen):
                 jobs.append(replace(job, key=key))
         warnings += own.warnings
+        if not own.jobs and source.is_folder():
+            warnings.append(f"no {name} samples were found in {source}")
     if not jobs:
-        raise InputError(f"no {name} samples were found in {', '.join(map(str, sources)) or 'no sources'}")
+        where, layout = ", ".join(map(str, sources)) or "no sources", formats.by_name(name).__doc__ or ""
+        raise InputError(f"no {name} samples were found in {where}. {layout.partition(chr(10))[0]}")
     return Imported(fields, jobs, warnings)
+
+
+def _check_unlabelled(source: Location) -> str | None:
+    """Refuse a dataset that would lose its labels. Its folder of pictures, named on purpose, only gets a warning."""
+    if not source.is_folder() or (name := formats.recognised(source)) is None:
+        return None
+    if formats.is_pictures_of(source, name):
+        return f"these are the pictures of a dataset in the {name} layout; --from {name} packs its labels too"
+    raise InputError(
+        f"{source} is a dataset in the {name} layout; pack it with its labels with --from {name} "
+        f'(in Python, format="{name}"), or only its pictures with --from {PLAIN}'
+    )
 
 
 def find_samples(
@@ -204,13 +219,8 @@ def find_samples(
     if format not in (None, PLAIN):
         check_choice("format", format, [*formats.NAMES, PLAIN])
         return _import(sources, str(format), video, image_fps, root)
-    for source in sources if format is None else ():
-        if source.is_folder() and (name := formats.recognised(source)):
-            raise InputError(
-                f"{source} is a dataset in the {name} layout; pack it with its labels with --from {name} "
-                f'(in Python, format="{name}"), or only its pictures with --from {PLAIN}'
-            )
-    found, warnings = find_videos(sources, root, image_fps), []
+    warnings = [] if format else list(dict.fromkeys(filter(None, map(_check_unlabelled, sources))))
+    found = find_videos(sources, root, image_fps)
     if others := [path for path in found.passed_over if path != str(table)]:
         warnings.append(f"passed over as not being videos: {listing(others, 5)}")
     if stills := [job.key for job in found.jobs if not job.stat.is_folder and job.source.suffix in IMAGE_SUFFIXES]:
