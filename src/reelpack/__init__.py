@@ -18,6 +18,9 @@ from reelpack.errors import (
 )
 
 if TYPE_CHECKING:
+    from reelpack.convert.conversion import ConversionReport
+    from reelpack.convert.exporting import export
+    from reelpack.convert.make_trajectories import trajectories
     from reelpack.dataset.reader import Dataset, open
     from reelpack.dataset.sample import Sample
     from reelpack.dataset.writer import Writer, create
@@ -44,6 +47,7 @@ __all__ = [
     "Boxes",
     "CleanReport",
     "Clips",
+    "ConversionReport",
     "DamagedError",
     "Dataset",
     "DeniedError",
@@ -71,13 +75,18 @@ __all__ = [
     "clean",
     "create",
     "edit",
+    "export",
     "merge",
     "open",
     "pack",
+    "trajectories",
 ]
 
 # Names load on first use, so that `reelpack --help` answers without FFmpeg or Arrow.
 _HOMES = {
+    "convert.conversion": ("ConversionReport",),
+    "convert.exporting": ("export",),
+    "convert.make_trajectories": ("trajectories",),
     "dataset.reader": ("Dataset", "open"),
     "dataset.sample": ("Sample",),
     "dataset.writer": ("Writer", "create"),

@@ -5,12 +5,22 @@ import sys
 import typer
 
 from reelpack import __version__
-from reelpack.cli import demo, edit, inspect, pack
+from reelpack.cli import convert, demo, edit, inspect, pack
 from reelpack.cli.output import say
 from reelpack.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (pack.pack, inspect.info, inspect.verify, edit.edit, edit.merge, edit.clean, demo.demo):
+for command in (
+    pack.pack,
+    inspect.info,
+    inspect.verify,
+    convert.export,
+    convert.trajectories,
+    edit.edit,
+    edit.merge,
+    edit.clean,
+    demo.demo,
+):
     app.command()(command)
 
 

@@ -18,6 +18,9 @@ NAMES: list[str] = [
     "youtube-vis",
     "davis",
     "tum",
+    "lerobot",
+    "tfds",
+    "trajectories",
 ]
 
 

@@ -1,0 +1,129 @@
+"""TFRecord files of `tf.train.Example`s, without TensorFlow."""
+
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
+
+from reelpack.errors import InputError, import_extra
+from reelpack.storage import Location
+
+# A feature is a kind of list and its values.
+BYTES, FLOATS, INTS = "bytes_list", "float_list", "int64_list"
+Features = Mapping[str, tuple[str, Sequence[Any]]]
+
+LARGEST_RECORD = 2**31 - 1  # protobuf's own limit
+_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
+_HEADER = _LENGTH.size + _CHECKSUM.size
+
+
+class Span(NamedTuple):
+    """Where a record's data lies in its file."""
+
+    offset: int
+    size: int
+
+
+@cache
+def _example_class() -> Any:
+    """In a pool of its own, so that it cannot clash with TensorFlow's in the same process."""
+    descriptors, pools, factory = (
+        import_extra(f"google.protobuf.{name}", "tfrecord")
+        for name in ("descriptor_pb2", "descriptor_pool", "message_factory")
+    )
+    schema = descriptors.FileDescriptorProto(name="example.proto", syntax="proto3")
+    feature = schema.message_type.add(name="Feature", oneof_decl=[{"name": "kind"}])
+    for number, (kind, scalar) in enumerate({BYTES: "TYPE_BYTES", FLOATS: "TYPE_FLOAT", INTS: "TYPE_INT64"}.items(), 1):
+        values = schema.message_type.add(name=kind.title())
+        values.field.add(name="value", number=1, type=scalar, label="LABEL_REPEATED")
+        feature.field.add(name=kind, number=number, type_name=f".{values.name}", oneof_index=0)
+    features = schema.message_type.add(name="Features")
+    entry = features.nested_type.add(name="FeatureEntry", options={"map_entry": True})
+    entry.field.add(name="key", number=1, type="TYPE_STRING")
+    entry.field.add(name="value", number=2, type_name=".Feature")
+    features.field.add(name="feature", number=1, type_name=".Features.FeatureEntry", label="LABEL_REPEATED")
+    schema.message_type.add(name="Example").field.add(name="features", number=1, type_name=".Features")
+    pool = pools.DescriptorPool()
+    pool.Add(schema)
+    return factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+@cache
+def _crc32c() -> Any:
+    return import_extra("google_crc32c", "tfrecord").value
+
+
+def require_extra() -> None:
+    """Fail now, and not in each worker, if the packages are missing."""
+    _example_class(), _crc32c()
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = _crc32c()(data)
+    return _CHECKSUM.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def to_example(features: Features) -> bytes:
+    example = _example_class()()
+    slots = example.features.feature
+    for name, (kind, values) in features.items():
+        getattr(slots[name], kind).value.extend(values)
+    return example.SerializeToString(deterministic=True)
+
+
+def from_example(data: bytes) -> dict[str, Sequence[Any]]:
+    """Each feature's values."""
+    try:
+        slots = _example_class().FromString(data).features.feature
+    except import_extra("google.protobuf.message", "tfrecord").DecodeError as error:
+        raise InputError("a record is not a tf.train.Example") from error
+    return {name: getattr(slot, slot.WhichOneof("kind") or BYTES).value for name, slot in slots.items()}
+
+
+def write_record(file: BinaryIO, data: bytes) -> None:
+    length = _LENGTH.pack(len(data))
+    file.write(b"".join((length, _checksum(length), data, _checksum(data))))
+
+
+def write_records(file: BinaryIO, records: Iterable[bytes]) -> None:
+    for data in records:
+        write_record(file, data)
+
+
+def _spans(location: Location, file: BinaryIO) -> Iterator[Span]:
+    """Leaves `file` at the start of each record's data."""
+    end, offset = file.seek(0, 2), 0
+    while file.seek(offset) < end:
+        header = file.read(_HEADER)
+        if len(header) == _HEADER and _checksum(header[: _LENGTH.size]) != header[_LENGTH.size :]:
+            cause = f"it is damaged at byte {offset}" if offset else "it is not an uncompressed TFRecord file"
+            raise InputError(f"{location}: {cause}")
+        span = Span(offset + _HEADER, _LENGTH.unpack_from(header.ljust(_HEADER))[0])
+        if (offset := sum(span) + _CHECKSUM.size) > end:
+            raise InputError(f"{location}: it is cut short; copy or download it again")
+        if span.size > LARGEST_RECORD:
+            raise InputError(f"{location}: a record of {span.size} bytes is past the limit of {LARGEST_RECORD}")
+        yield span
+
+
+def _checked(location: Location, span: Span, data: bytes, checksum: bytes) -> bytes:
+    if _checksum(data) != checksum:
+        raise InputError(f"{location}: the record at byte {span.offset} fails its checksum; copy or download it again")
+    return data
+
+
+def find_records(location: Location) -> Iterator[Span]:
+    """Where the records lie, with none of their data read."""
+    with location.open() as file:
+        yield from _spans(location, file)
+
+
+def read_record(location: Location, span: Span) -> bytes:
+    data = location.read_range(span.offset, span.size + _CHECKSUM.size)
+    return _checked(location, span, data[: span.size], data[span.size :])
+
+
+def read_records(location: Location) -> Iterator[bytes]:
+    with location.open() as file:
+        for span in _spans(location, file):
+            yield _checked(location, span, file.read(span.size), file.read(_CHECKSUM.size))

@@ -1,0 +1,139 @@
+import csv
+import io
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import reelpack
+from reelpack.convert.file_names import file_names
+
+from peers import needs_tensorflow, run_in_tensorflow
+from support import (
+    damage_sample,
+    numbered,
+    numbered_dataset,
+    run_cli,
+    sequential_decode,
+    stored_files,
+    write_video,
+)
+
+RANDOM = np.random.default_rng(0)
+VALUES = {
+    "rgb": numbered(4),
+    "rgb.left": numbered(4, 33, 47),
+    "depth": RANDOM.integers(0, 65535, (4, 24, 48), np.uint16),
+    "far": RANDOM.random((4, 12, 24), np.float32),
+    "mask": RANDOM.random((4, 48, 96)) > 0.5,
+    "boxes": {"frame": [0, 3], "track": [5, 5], "xyxy": [[0, 12, 48, 24], [-2, 1, 3, 4.5]], "kind": ["=1+1", "cat"]},
+    "pose": np.eye(4),
+    "imu": RANDOM.random((9, 2)),
+}
+META = {"caption": '=SUM(A1), "é"\n', "label": 3, "score": 0.1, "tags": ["a", "b"], "more": {"a": 1}, "rgb": True}
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """A sample with every kind of field, and one that has only a video of another size."""
+    fields = {"rgb": reelpack.Video(), "rgb.left": reelpack.Video(), "depth": reelpack.Depth(scale=0.001)}
+    fields |= {"far": reelpack.Depth(), "mask": reelpack.Mask(), "boxes": reelpack.Boxes(), "pose": reelpack.Pose()}
+    path = tmp_path_factory.mktemp("mixed") / "2 Kitchens.reel"
+    with reelpack.create(path, fields | {"imu": reelpack.Array(names=["x", "y"])}) as out:
+        out.add("../x", VALUES, times={"imu": np.arange(9) / 90}, meta=META | {"split": "dev-set"})
+        out.add("bare", {"rgb": numbered(2, 32, 64)})
+    return path
+
+
+def table(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_files_hold_every_field(mixed, tmp_path):
+    assert run_cli("export", mixed, "--to", "files", "-o", tmp_path / "out").returncode == 0
+    assert os.listdir(tmp_path) == ["out"]
+    first, second = table(tmp_path / "out/samples.csv")
+    assert (first["key"], first["caption"], second["folder"]) == ("../x", "'" + META["caption"], "bare")
+    folder, sample = tmp_path / "out" / first["folder"], reelpack.open(mixed)["../x"]
+    assert json.loads((folder / "meta.json").read_bytes()) == {"key": "../x", "meta": META | {"split": "dev-set"}}
+    assert (folder / "rgb.mp4").read_bytes() == stored_files(mixed, "../x")["rgb.mp4"]
+    assert np.array_equal(sequential_decode(folder / "rgb.left.mp4"), sample["rgb.left"][:])
+    for name in ("depth", "mask"):
+        assert np.array_equal([Image.open(file) for file in sorted(folder.glob(f"{name}/*.png"))], VALUES[name])
+    assert np.array_equal(np.load(folder / "far/000003.npy"), VALUES["far"][3])
+    assert np.array_equal(np.load(folder / "imu.npy"), VALUES["imu"])
+    rows = [[float(row[name]) for name in ("time", "x", "y")] for row in table(folder / "imu.csv")]
+    assert rows == np.column_stack([sample["imu"].times, VALUES["imu"]]).tolist()
+    boxes = table(folder / "boxes.csv")
+    assert list(boxes[1].values()) == ["3", "0.1", "5", "-2.0", "1.0", "3.0", "4.5", "cat"]
+    assert boxes[0]["kind"] == "'=1+1"
+    assert json.loads((tmp_path / "out/fields.json").read_bytes())["depth"]["scale"] == 0.001
+    assert sorted(os.listdir(tmp_path / "out/bare")) == ["meta.json", "rgb.csv", "rgb.mp4"]
+
+
+def test_copied_sources_come_out_as_they_went_in_or_without_loss(tmp_path):
+    Image.fromarray(numbered(1)[0]).save(jpeg := io.BytesIO(), "JPEG")
+    sources = {name: write_video(tmp_path / f"in.{name}", numbered(9)) for name in ("mkv", "ts")}
+    with reelpack.create(tmp_path / "d", {"rgb": reelpack.Video(profile="copy")}) as out:
+        for key, value in (sources | {"images": [jpeg.getvalue()] * 2}).items():
+            out.add(key, {"rgb": value})
+    assert reelpack.export(tmp_path / "d", tmp_path / "out", to="files", workers=1).written == 3
+    assert (tmp_path / "out/mkv/rgb.mkv").read_bytes() == sources["mkv"].read_bytes()
+    assert (tmp_path / "out/images/rgb/000001.jpg").read_bytes() == jpeg.getvalue()
+    assert np.array_equal(sequential_decode(tmp_path / "out/ts/rgb.mp4"), reelpack.open(tmp_path / "d")["ts"]["rgb"][:])
+
+
+@pytest.mark.parametrize("to", ["files", "tfds"])
+def test_a_selection_skips_damage_and_never_overwrites(tmp_path, to):
+    numbered_dataset(tmp_path / "d", [3, 3, 3, 3])
+    damage_sample(tmp_path / "d", "v1")
+    chosen = reelpack.open(tmp_path / "d").select([0, 1, 3, 3])
+    report = reelpack.export(chosen, tmp_path / "out", to=to, workers=1)
+    assert (report.written, list(report.skipped)) == (2, ["v1"])
+    with pytest.raises(reelpack.ExistsError, match="never overwrites"):
+        reelpack.export(chosen, tmp_path / "out", to=to)
+
+
+def test_file_names_are_harmless_and_distinct():
+    keys = ["..", ".", "/etc", "a\\b", "-rf", "a\0", "NUL.txt", "a", "A", "é" * 200, "é" * 201, "a%2Fb", "a/b", "list"]
+    names = file_names(keys, ["list"])
+    assert len({name.casefold() for name in names.values()} - {"list"}) == len(keys)
+    assert not any(set(name) & set("/\\\0") or name[0] in ".-" or len(name.encode()) > 200 for name in names.values())
+    assert (names["a"], names["a/b"], names["NUL.txt"]) == ("a", "a%2Fb", "%4EUL.txt")
+
+
+LOAD = """
+import pickle, sys, tensorflow_datasets as tfds
+builder = tfds.builder_from_directory(sys.argv[1])
+splits = {name: list(tfds.as_numpy(builder.as_dataset(split=name))) for name in builder.info.splits}
+pickle.dump(splits, open(sys.argv[2], "wb"))
+"""
+
+
+@needs_tensorflow
+def test_tensorflow_datasets_loads_the_export(mixed, tmp_path):
+    reelpack.export(mixed, tmp_path / "out", to="tfds", workers=1)
+    run_in_tensorflow(LOAD, tmp_path / "out", tmp_path / "loaded")
+    splits, dataset = pickle.loads((tmp_path / "loaded").read_bytes()), reelpack.open(mixed)
+    (full,), (bare,) = splits["dev_set"], splits["train"]
+    for name in dataset.fields.keys() - {"boxes"}:
+        assert full[name].dtype == dataset[0][name].dtype
+        assert np.array_equal(full[name], dataset[0][name][:])
+        assert np.array_equal(full["times"][name], dataset[0][name].times)
+        assert len(bare[name]) == (2 if name == "rgb" else 0)
+    assert np.array_equal(bare["rgb"], dataset[1]["rgb"][:])
+    assert full["boxes"]["xyxy"].tolist() == VALUES["boxes"]["xyxy"]
+    assert full["boxes"]["bbox"][0].tolist() == [0.25, 0, 0.5, 0.5]
+    assert full["boxes"]["kind"].tolist() == [b"=1+1", b"cat"]
+    assert (full["key"], full["caption"].decode(), json.loads(full["more"])) == (b"../x", META["caption"], {"a": 1})
+    assert [full[name].tolist() for name in ("label", "score", "tags", "meta_rgb")] == [
+        [3],
+        [0.1],
+        [b"a", b"b"],
+        [True],
+    ]
+    assert (bare["label"].tolist(), bare["score"].tolist(), bare["caption"]) == ([], [], b"")
