@@ -28,6 +28,12 @@ def wall_seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def both_seconds(work: Callable[[], object]) -> tuple[float, float]:
+    """Wall and CPU time of one call."""
+    began = _cpu()
+    return wall_seconds(work), _cpu() - began
+
+
 def interleave(runs: Mapping[Name, Callable[[int], float]], repeats: int) -> dict[Name, float]:
     """The median of each run's results. Each repeat calls every run with its number, in a new order.
 

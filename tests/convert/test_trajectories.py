@@ -89,8 +89,8 @@ def test_size_exemplar_and_context(made, tmp_path):
         reelpack.open(made / "scene.reel"), tmp_path / "a", size=101, exemplar_size=50, context=0, crops=tmp_path / "c"
     )
     crop = crops_of(tmp_path / "a/clip_traj0.tfrecord")[0]
-    assert crop.name.endswith("x_65.16_39.10.jpg")  # The square is sqrt(20 * 12) * 101 / 50, or 31 pixels.
-    assert (pixels(crop.jpeg).shape, crop.xyxy) == ((101, 101, 3), [17, 30, 82, 69])
+    assert crop.name.endswith("x_63.12_37.88.jpg")  # The side is sqrt(20 * 12) * 101 / 50: rows 0 to 32.
+    assert (pixels(crop.jpeg).shape, crop.xyxy) == ((101, 101, 3), [18, 31, 81, 68])
     write(tmp_path / "c", tmp_path / "b")
     assert crops_of(tmp_path / "b/clip_traj0.tfrecord")[0] == crop
 
@@ -247,3 +247,17 @@ def test_raw_vid_gives_the_golden_crops(tmp_path):
     for ours, golden in zip(crops_of(tmp_path / name), crops_of(GOLDEN / "tf_records" / name), strict=False):
         assert (ours.name, ours.xyxy) == (golden.name, golden.xyxy)
         assert distance(pixels(ours.jpeg), pixels(golden.jpeg)) < 1
+
+
+def test_a_layout_with_masks_is_tracked_by_their_bounds(tmp_path):
+    for folder in ("JPEGImages", "Annotations"):
+        (tmp_path / "in" / folder / "480p/bear").mkdir(parents=True)
+    for frame in range(3):
+        Image.new("RGB", (64, 48)).save(tmp_path / f"in/JPEGImages/480p/bear/{frame:05d}.jpg")
+    for frame in (0, 2):
+        mask = np.zeros((48, 64), np.uint8)
+        mask[10:20, 10:40], mask[30:, :5] = 2, 255
+        Image.fromarray(mask).convert("P").save(tmp_path / f"in/Annotations/480p/bear/{frame:05d}.png")
+    assert write(tmp_path / "in", tmp_path / "out", size=100, exemplar_size=50, context=0).written == 1
+    names = [crop.name for crop in crops_of(tmp_path / "out/bear_traj2.tfrecord")]
+    assert names == [f"VID_15/bear/00000{frame}.02.x_88.24_29.41.jpg" for frame in (0, 2)]

@@ -41,13 +41,16 @@ class Cropper:
     context: float
 
     def _squares(self, xyxy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The square of whole pixels around each box, and the box's width and height in the crop."""
+        """The square around each box, and the box's width and height in the crop.
+
+        As in the original, each edge is rounded to a whole pixel by itself, and the height gives the scale.
+        """
         sizes = xyxy[:, 2:] - xyxy[:, :2]
         padded = sizes + self.context * sizes.sum(axis=1, keepdims=True)
-        exact = np.sqrt(padded.prod(axis=1, keepdims=True)) * self.size / self.exemplar_size
-        side = np.maximum(1, np.floor(exact + 0.5))
-        corner = np.floor((xyxy[:, :2] + xyxy[:, 2:] - side) / 2 + 0.5)
-        return np.hstack([corner, corner + side]), sizes * self.size / side
+        side = np.maximum(1, np.sqrt(padded.prod(axis=1, keepdims=True)) * self.size / self.exemplar_size)
+        corner = (xyxy[:, :2] + xyxy[:, 2:] - side) / 2
+        squares = np.floor(np.hstack([corner, corner + side]) + 0.5)
+        return squares, sizes * self.size / (squares[:, 3:] - squares[:, 1:2])
 
     def _plan(self, video: TrackedVideo, tracked: Tracked, warnings: list[str]) -> dict[int, list[Cut]]:
         """Each track's cuts, with the tracks in the order that they first appear."""

@@ -25,8 +25,6 @@ from reelpack.fields.video import Video
 from reelpack.options import check_choice, listing
 from reelpack.storage import Location
 
-# Columns that say the object is not in the picture, whatever its box.
-_ABSENT = ("absent", "absence", "out_of_view", "full_occlusion")
 _VOID = 255
 _FRAMES_AT_ONCE = 34
 
@@ -47,10 +45,10 @@ class TrackedVideo:
 
 
 def _seen(boxes: Any) -> np.ndarray:
+    """The rows, but for those that say that the object is absent, whatever its box."""
     rows, labels = to_rows({"frame": [], "xyxy": []} if boxes is None else boxes)
-    for column in {*_ABSENT} & {*(rows.dtype.names or ())} - {*labels}:
-        rows = rows[rows[column] == 0] if rows[column].ndim == 1 else rows
-    return rows
+    is_flagged = "absent" in (rows.dtype.names or ()) and "absent" not in labels and rows["absent"].ndim == 1
+    return rows[rows["absent"] == 0] if is_flagged else rows
 
 
 def _boxes_of_masks(masks: Iterable[np.ndarray]) -> dict[str, list[Any]]:
