@@ -12,7 +12,7 @@ from reelpack.storage.base import Location
 
 T = TypeVar("T")
 
-_READ_AHEAD = 2 << 20
+READ_AHEAD = 2 << 20
 _LONGEST_WAIT_FOR_TURN = 10
 
 
@@ -116,4 +116,4 @@ class RemotePath(Location):
     def open(self) -> BinaryIO:
         if (stat := self.stat()) is None or stat.is_folder:
             raise NotFoundError(f"{self}: no such file")
-        return io.BufferedReader(RangeFile(self, stat.size), _READ_AHEAD)
+        return io.BufferedReader(RangeFile(self, stat.size), READ_AHEAD)

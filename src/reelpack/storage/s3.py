@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from pyarrow import fs
 from reelpack.errors import DeniedError, Error, NotFoundError, StorageError
 from reelpack.storage import s3_clients
 from reelpack.storage.base import Stat, version_of
-from reelpack.storage.remote import RemotePath
+from reelpack.storage.remote import READ_AHEAD, RangeFile, RemotePath
 
 # Arrow reports every failure as a plain OSError, so only its text tells them apart. boto3's text has the same codes.
 _CODE = re.compile(
@@ -23,6 +24,7 @@ _DENIED = re.compile("denied|forbidden|accesskey|signature|token|credentials|40[
 _CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict")
 # An error's text lands in the buffer of the read. If it does not fit, Arrow retries in vain and loses the cause.
 _SMALLEST_READ = 1024
+_WRITTEN_ONCE = re.compile(r"/(shards|index)/[0-9a-f]{12}-[0-9a-f]{12}\.\w+$")
 
 
 def _stat(info: fs.FileInfo) -> Stat:
@@ -38,12 +40,7 @@ def _read(file: pa.NativeFile, offset: int, size: int) -> bytes:
         return b""
     start = max(0, min(offset, file.size() - _SMALLEST_READ))
     stop = min(file.size(), max(offset + size, start + _SMALLEST_READ))
-    try:
-        return file.read_at(stop - start, start)[offset - start : offset - start + size]
-    except OSError as error:
-        if re.search("AWS Error.*(InvalidRange|HTTP status 416)", str(error)):  # A shorter object has replaced it.
-            return b""
-        raise
+    return file.read_at(stop - start, start)[offset - start : offset - start + size]
 
 
 def _boto_code(error: BaseException | None) -> str | None:
@@ -64,12 +61,6 @@ class S3Path(RemotePath):
         bucket, _, key = self._object.partition("/")
         return {"Bucket": bucket, "Key": key}
 
-    def _lacks_bucket(self) -> bool:
-        """The answer to a HEAD request has no body, so it does not say what was missing."""
-        with suppress(OSError, pa.ArrowException):
-            return self._reader.filesystem.get_file_info(self._address["Bucket"]).type == fs.FileType.NotFound
-        return False
-
     @contextmanager
     def _failing(self) -> Iterator[None]:
         try:
@@ -82,7 +73,7 @@ class S3Path(RemotePath):
             match = _CODE.search(str(error))
             code = "".join(filter(None, match.groups())).replace("_", "").lower() if match else ""
             if isinstance(error, FileNotFoundError) or _MISSING.search(code):
-                what = "bucket" if "bucket" in code or self._lacks_bucket() else "object"
+                what = "bucket" if "bucket" in code or not self._reader.has_bucket() else "object"
                 raise NotFoundError(f"{self}: no such {what}") from error
             if _DENIED.search(code):
                 raise DeniedError(
@@ -95,6 +86,8 @@ class S3Path(RemotePath):
     def stat(self) -> Stat | None:
         with self._failing():
             info = self._reader.filesystem.get_file_info(self._object)
+            if info.type == fs.FileType.NotFound and not self._reader.has_bucket():
+                raise NotFoundError(f"{self}: no such bucket")
         return None if info.type == fs.FileType.NotFound else _stat(info)
 
     def _list(self, recursive: bool) -> dict[str, Stat]:
@@ -111,21 +104,28 @@ class S3Path(RemotePath):
             (name, stat) for name, stat in self._list(True).items() if not stat.is_folder and "/." not in f"/{name}"
         )
 
+    def open(self) -> BinaryIO:
+        with self._failing():
+            file = self._reader.open(self._object)
+        return io.BufferedReader(RangeFile(_OpenObject(self.path, file), file.size()), READ_AHEAD)
+
     def read_bytes(self) -> bytes:
-        return self.read_range(0, 2**62)
+        with self._failing(), self._reader.open(self._object) as file:
+            return _read(file, 0, file.size())
 
     def read_range(self, offset: int, size: int) -> bytes:
         if not size:
             return b""
         with self._failing():
             reader = self._reader
-            if (file := reader.opened(self._object)) is None or max(offset + size, _SMALLEST_READ) > file.size():
-                file = reader.open(self._object)
-            data = _read(file, offset, size)
-            # Arrow stops at the size it saw on opening. Had a longer object come since, we would hold only its start.
-            while offset + size > file.size() and _version(file) != _version(file := reader.open(self._object)):
+            if _WRITTEN_ONCE.search(self.path):
+                return _read(reader.kept_open(self._object), offset, size)
+            # Arrow trusts the size it saw on opening. If the object was replaced since, the bytes are cut or padded.
+            file = reader.open(self._object)
+            while True:
                 data = _read(file, offset, size)
-            return data
+                if _version(file) == _version(file := reader.open(self._object)):
+                    return data
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
@@ -166,3 +166,12 @@ class S3Path(RemotePath):
         with suppress(NotFoundError):
             return self.read_range(0, len(data) + 1) == data
         return False
+
+
+@dataclass(frozen=True)
+class _OpenObject(S3Path):
+    file: pa.NativeFile
+
+    def read_range(self, offset: int, size: int) -> bytes:
+        with self._failing():
+            return _read(self.file, offset, size)

@@ -25,19 +25,30 @@ _HAS_BOTO = importlib.util.find_spec("boto3") is not None
 
 
 class Reader:
-    """Arrow's client for a bucket. Opening an object costs a request, so open ones are kept; they hold no socket."""
+    """Arrow's client for a bucket."""
 
-    def __init__(self, filesystem: fs.S3FileSystem) -> None:
-        self.filesystem = filesystem
+    def __init__(self, filesystem: fs.S3FileSystem, bucket: str) -> None:
+        self.filesystem, self._bucket, self._has_bucket = filesystem, bucket, False
         self._files: OrderedDict[str, pa.NativeFile] = OrderedDict()
 
-    def opened(self, path: str) -> pa.NativeFile | None:
-        return self._files.get(path)
+    def has_bucket(self) -> bool:
+        """The answer to a HEAD request has no body, so it does not say whether the object or the bucket is missing."""
+        if not self._has_bucket:
+            try:
+                self._has_bucket = self.filesystem.get_file_info(self._bucket).type != fs.FileType.NotFound
+            except OSError:  # Our keys may reach only a prefix of it.
+                self._has_bucket = True
+        return self._has_bucket
 
     def open(self, path: str) -> pa.NativeFile:
-        file = self._files[path] = self.filesystem.open_input_file(path)
-        if len(self._files) > _OPEN_FILES:
-            self._files.popitem(last=False)
+        return self.filesystem.open_input_file(path)
+
+    def kept_open(self, path: str) -> pa.NativeFile:
+        """For an object that never changes. Opening costs a request, and an open object holds no socket."""
+        if (file := self._files.get(path)) is None:
+            file = self._files[path] = self.open(path)
+            if len(self._files) > _OPEN_FILES:
+                self._files.popitem(last=False)
         return file
 
 
@@ -94,7 +105,7 @@ def _connect_reader(bucket: str, client: Any, keys: Any) -> Reader:
         )
     finally:
         pa.set_io_thread_count(threads)
-    return Reader(filesystem)
+    return Reader(filesystem, bucket)
 
 
 def reader(bucket: str) -> Reader:
