@@ -18,6 +18,9 @@ from reelpack.errors import (
 )
 
 if TYPE_CHECKING:
+    from reelpack.buffers.decoding import decode
+    from reelpack.buffers.encoding import encode
+    from reelpack.buffers.length import pad_or_trim
     from reelpack.convert.conversion import ConversionReport
     from reelpack.convert.exporting import export
     from reelpack.convert.make_trajectories import trajectories
@@ -74,16 +77,22 @@ __all__ = [
     "Writer",
     "clean",
     "create",
+    "decode",
     "edit",
+    "encode",
     "export",
     "merge",
     "open",
     "pack",
+    "pad_or_trim",
     "trajectories",
 ]
 
 # Names load on first use, so that `reelpack --help` answers without FFmpeg or Arrow.
 _HOMES = {
+    "buffers.decoding": ("decode",),
+    "buffers.encoding": ("encode",),
+    "buffers.length": ("pad_or_trim",),
     "convert.conversion": ("ConversionReport",),
     "convert.exporting": ("export",),
     "convert.make_trajectories": ("trajectories",),

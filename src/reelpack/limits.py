@@ -9,3 +9,4 @@ HEAD_BYTES = 512 << 20
 MANIFEST_BYTES = 16 << 20
 INDEX_GROUP_BYTES = 1 << 30
 SAMPLES = 2**31 - 1
+DECODED_BYTES = 4 << 30  # of buffers in memory, unless the caller allows more

@@ -108,7 +108,7 @@ def _never_back(stamped: Iterable[tuple[av.VideoFrame, int | None]], period: int
 class VideoFile:
     """One video stream of an open file. Leaving the block closes FFmpeg's side, not the file."""
 
-    def __init__(self, file: BinaryIO, stream: int | None = None) -> None:
+    def __init__(self, file: BinaryIO, stream: int | None = None, *, threads: int = 1) -> None:
         self._file = file
         self.container = open_container(file)
         try:
@@ -116,7 +116,9 @@ class VideoFile:
         except InputError:
             self.container.close()
             raise
-        self.stream.codec_context.thread_count = 1
+        self.stream.codec_context.thread_count = threads
+        if threads > 1:  # Such a decoder must not live to see a fork.
+            self.stream.codec_context.thread_type = "FRAME"
         self.stream.codec_context.options["max_pixels"] = str(limits.FRAME_PIXELS)
         self.pixel_aspect = float(self.stream.sample_aspect_ratio or 1)
         self.is_hdr = self.stream.codec_context.color_trc in _HDR_TRANSFERS

@@ -102,7 +102,7 @@ class Converter:
             return [("scale", f"{coded[0]}:{coded[1]}:flags={flags}"), ("format", "rgb24"), *self._orientation.steps()]
 
         scale = ("scale", f"{coded[0]}:{coded[1]}:flags=bicubic+accurate_rnd")
-        if not (width % 2 or height % 2):
+        if self._format == "yuv444p" or not (width % 2 or height % 2):
             return [scale, self.colour.step(self._format), *self._orientation.steps()]
         # 4:2:0 needs even sides. Repeating the edge keeps it from bleeding into the picture.
         wide, high = max(2, width), max(2, height)  # `fillborders` cannot repeat a lone row or column

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from reelpack.codecs import jpeg
 from reelpack.codecs.zstd import Bytes
 from reelpack.errors import Error, InputError
-from reelpack.geometry import check_frame_size
+from reelpack.geometry import Size, check_frame_size
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm")
 # Pillow knows more, and starts a program for some of them.
@@ -47,9 +48,23 @@ def image_to_rgb(image: Image.Image) -> np.ndarray:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def decode_rgb(data: Bytes) -> np.ndarray:
+def is_turned(image: Image.Image) -> bool:
+    """Whether the header asks for a turn or a mirror that Pillow leaves to us."""
+    # The base method, since a PNG's own would decode the picture.
+    return image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) != 1
+
+
+def upright_size(image: Image.Image) -> Size:
+    sideways = is_turned(image) and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (image.width, image.height) if sideways else (image.height, image.width)
+
+
+def decode_rgb(data: Bytes, scratch: np.ndarray | None = None) -> np.ndarray:
+    """uint8 [H, W, 3], upright. The result may lie in `scratch`, an array of that shape, which spares a copy."""
     with open_image(data) as image:
-        return image_to_rgb(image)
+        plain_jpeg = image.format == "JPEG" and image.mode == "RGB" and not is_turned(image)
+        pixels = jpeg.decode(data, scratch) if plain_jpeg else None
+        return image_to_rgb(image) if pixels is None else pixels
 
 
 def to_uint8(values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from reelpack.codecs import exr, npy
+from reelpack.codecs import exr, npy, png
 from reelpack.codecs.images import open_image
 from reelpack.errors import InputError
 from reelpack.geometry import check_frame_size
@@ -38,7 +38,7 @@ def _decode_pfm(data: bytes) -> np.ndarray:
 
 def _decode_image(data: bytes) -> np.ndarray:
     with open_image(data) as image:
-        if image.format == "PNG" and data[24] == 16 and image.mode in ("RGB", "RGBA", "LA"):
+        if png.is_wide(data) and image.mode in ("RGB", "RGBA", "LA"):
             raise InputError("a 16-bit PNG with several channels would lose its low bits; save it with one channel")
         values = np.asarray(image)  # A palette image gives its indices.
         if image.mode == "1":

@@ -70,7 +70,7 @@ def scan_own(mp4: Mp4) -> Scanned:
     return Scanned(table, mp4.data, found[:, :2])
 
 
-def _fingerprint(frame: av.VideoFrame) -> int:
+def fingerprint(frame: av.VideoFrame) -> int:
     """A checksum of the picture without the padding of its rows, which decoders leave unset."""
     checksum = 0
     components = frame.format.components
@@ -136,7 +136,7 @@ def _reproduces(scanned: Scanned, fingerprints: list[int], entry: int, frames: r
 
     try:
         for picture in decode_run(table, packets()):
-            if picture.pts in expected and expected.pop(picture.pts) != _fingerprint(picture):
+            if picture.pts in expected and expected.pop(picture.pts) != fingerprint(picture):
                 return False
     except av.FFmpegError:
         return False
@@ -177,7 +177,7 @@ def scan_source(data: bytes, stream: int | None = None) -> ScannedSource:
                 colours.append((number, Colour.of(frame)))
             holders.append(frame.pts or 0)
             times.append(time)
-            fingerprints.append(_fingerprint(frame))
+            fingerprints.append(fingerprint(frame))
         container = video.container.format.name if packets.demuxed is None else None
 
     pictureless = np.ones(len(packets.spans), bool)

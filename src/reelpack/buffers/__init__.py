@@ -1,0 +1,1 @@
+"""Frames to encoded buffers and back, in memory and without a dataset."""

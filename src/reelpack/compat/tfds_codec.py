@@ -1,0 +1,139 @@
+"""The work of the TFDS `Video` feature, with nothing of TensorFlow in it."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs
+from PIL import Image
+
+from reelpack.buffers.threads import map_on_cores
+from reelpack.codecs import images, inputs, jpeg, png
+from reelpack.compat import ffmpeg_arguments, ffmpeg_frames
+from reelpack.errors import InputError, NotFoundError, StorageError, naming
+from reelpack.geometry import check_frame_size
+from reelpack.options import check_choice
+
+_OWN_SCHEMES = ("s3", "http", "https")
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+@contextmanager
+def _opened(source: Any) -> Iterator[BinaryIO]:
+    """`inputs.open_file`, and also any URL that Arrow knows."""
+    url = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    if "://" not in url or url.partition("://")[0].lower() in _OWN_SCHEMES:
+        with inputs.open_file(source) as file:
+            yield file
+        return
+    try:
+        system, path = pyarrow.fs.FileSystem.from_uri(url)
+        remote = system.open_input_file(path)
+    except (OSError, pa.ArrowException) as error:
+        kind = NotFoundError if isinstance(error, FileNotFoundError) else StorageError
+        raise kind(f"{url}: {error}") from error
+    with remote:
+        yield remote
+
+
+def _fits(shape: Sequence[int], wanted: Sequence[int | None]) -> bool:
+    return len(shape) == len(wanted) and all(side in (None, own) for own, side in zip(shape, wanted, strict=True))
+
+
+def _wide_channels(values: np.ndarray, channels: int) -> np.ndarray:
+    """uint16 [H, W, C] with another number of channels."""
+    has_alpha = values.shape[2] % 2 == 0
+    colour = values[..., :-1] if has_alpha else values
+    if channels < 3 and colour.shape[2] == 3:
+        colour = np.rint(colour @ _LUMA).astype(np.uint16)[..., None]
+    alpha = values[..., -1:] if has_alpha else np.full_like(values[..., :1], 65535)
+    return np.dstack([np.broadcast_to(colour, (*values.shape[:2], 1 if channels < 3 else 3)), alpha])[..., :channels]
+
+
+class VideoCodec:
+    """Checks a feature's arguments, and turns its examples to encoded frames and back."""
+
+    def __init__(self, shape: Any, encoding_format: str | None, ffmpeg_extra_args: Sequence[str], dtype: Any) -> None:
+        self.shape: tuple[Any, ...] = tuple(shape or (None, None, None, 3))
+        if len(self.shape) != 4:
+            raise InputError(f"a video's shape must be of rank 4, (frames, height, width, channels), not {self.shape}")
+        self.format = encoding_format or "png"
+        check_choice("encoding_format", self.format, ("png", "jpeg"))
+        self.dtype = np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+        is_png = self.format == "png"
+        check_choice("dtype", self.dtype.name, ("uint8", "uint16", "float32") if is_png else ("uint8",))
+        check_choice("channels", self.shape[3], (1,) if self.dtype == np.float32 else _MODES if is_png else (1, 3))
+        self._arguments = ffmpeg_arguments.parse(ffmpeg_extra_args or ())
+
+    def encode(self, example: Any) -> list[bytes]:
+        if inputs.is_file(example):
+            frames = self._extract(example)
+        elif isinstance(example, list | tuple) or (isinstance(example, np.ndarray) and example.ndim):
+            frames = map_on_cores(self._encode_frame, list(example), "frame")
+        else:
+            raise InputError(f"expected an array, a list of frames, a path, bytes or a file, not {type(example)}")
+        if self.shape[0] not in (None, len(frames)):
+            raise InputError(f"the video has {len(frames)} frames, but the feature's shape is {self.shape}")
+        return frames
+
+    def _extract(self, source: Any) -> list[bytes]:
+        with _opened(source) as file, naming(source) if inputs.is_path(source) else nullcontext():
+            frames = ffmpeg_frames.extract(file, self._arguments, self.format)
+        for data in frames[:1]:
+            with images.open_image(data) as image:
+                if not _fits((image.height, image.width), self.shape[1:3]):  # TFDS stores these, and fails on reading.
+                    warnings.warn(
+                        f"the video's frames are {image.width}x{image.height}, but the feature's shape is "
+                        f"{self.shape}; add ffmpeg_extra_args=['-s', 'WIDTHxHEIGHT']",
+                        stacklevel=4,
+                    )
+        return frames
+
+    def _encode_frame(self, frame: Any) -> bytes:
+        if inputs.is_file(frame):
+            with _opened(frame) as file:
+                return file.read()
+        if isinstance(frame, Image.Image):
+            buffer = io.BytesIO()
+            frame.save(buffer, self.format)
+            return buffer.getvalue()
+        pixels = np.asarray(frame)
+        if pixels.dtype != self.dtype or not _fits(pixels.shape, self.shape[1:]):
+            raise InputError(
+                f"it is {pixels.dtype} {pixels.shape}, but the feature takes {self.dtype} {self.shape[1:]}"
+            )
+        check_frame_size(*pixels.shape[:2])
+        if self.dtype == np.float32:  # TFDS stores a float's four bytes as RGBA.
+            pixels = np.ascontiguousarray(pixels).view(np.uint8)
+        return png.encode(pixels) if self.format == "png" else jpeg.encode(pixels, 95)
+
+    def _decode_frame(self, data: bytes) -> np.ndarray:
+        """As TensorFlow reads it: in the feature's channels and dtype, with no regard for EXIF."""
+        channels = 4 if self.dtype == np.float32 else self.shape[3]
+        with images.open_image(data) as image:
+            if png.is_wide(data):
+                wide = _wide_channels(png.decode_wide(data), channels)
+                return wide if self.dtype == np.uint16 else (wide >> 8).astype(np.uint8)
+            image.draft(_MODES[channels], None)  # A JPEG's grey is its luma.
+            source = image.convert("RGBA") if image.mode == "P" else image
+            pixels = np.atleast_3d(np.asarray(source.convert(_MODES[channels])))
+        return pixels * np.uint16(257) if self.dtype == np.uint16 else pixels.view(self.dtype)
+
+    def decode(self, frames: Any) -> np.ndarray:
+        if not all(isinstance(frame, bytes) for frame in frames):
+            raise InputError("decode_example takes the list of encoded frames that encode_example returns")
+        decoded = map_on_cores(self._decode_frame, list(frames), "frame")
+        if not decoded:
+            return np.empty((0, *(side or 0 for side in self.shape[1:])), self.dtype)
+        for number, frame in enumerate(decoded):
+            if frame.shape != decoded[0].shape:
+                raise InputError(f"frame {number} is {frame.shape}, but the first is {decoded[0].shape}")
+        if not _fits(shape := (len(decoded), *decoded[0].shape), self.shape):
+            raise InputError(f"the video is {shape}, but the feature's shape is {self.shape}")
+        return np.stack(decoded)
