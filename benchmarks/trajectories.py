@@ -46,7 +46,7 @@ def ours(cores: int, crops: str, output: str) -> tuple[float, float]:
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:cores])
     try:
-        return both_seconds(lambda: reelpack.trajectories(crops, output, workers=cores, progress=False))
+        return both_seconds(lambda: reelpack.trajectories(crops, output, progress=False))
     finally:
         os.sched_setaffinity(0, allowed)
 

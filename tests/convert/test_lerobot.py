@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import reelpack
+from reelpack.storage import locate
 
 from support import SAMPLES, needs_samples, numbered, numbers_of, sequential_decode, truth, write_video
 
@@ -184,3 +185,12 @@ def test_real_v3_frames_match_their_rows(tmp_path, options):
         for camera in ("front", "top"):
             bits = clip[f"observation.images.{camera}"][:, 4, 3 + 6 * np.arange(11), 0] > 128
             assert (bits @ (1 << np.arange(11))).tolist() == clip["index"].tolist()
+
+
+def test_shared_files_on_s3(tmp_path, s3):
+    source = build(tmp_path / "in", "v3.0")
+    for path, _ in locate(source).walk():
+        (locate(s3) / path).write_bytes((source / path).read_bytes())
+    report, dataset = pack(s3, tmp_path)
+    assert report.packed == 3
+    assert_frames_match_rows(dataset)

@@ -51,7 +51,7 @@ def test_bad_descriptions_and_several_versions(exported, tmp_path):
         shutil.copytree(exported, tmp_path / "name" / version)
     with pytest.raises(reelpack.InputError, match="several"):
         pack(tmp_path / "name", tmp_path)
-    for text in ("", "[]", '{"pythonClassName": "x"}'):
+    for text in ("null", "[]", '{"pythonClassName": "x"}'):
         (exported / "features.json").write_text(text)
         with pytest.raises(reelpack.InputError, match=r"features\.json: it does not describe"):
             pack(exported, tmp_path)

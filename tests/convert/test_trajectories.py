@@ -3,6 +3,10 @@ import json
 import os
 import pickle
 import shutil
+import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -261,3 +265,31 @@ def test_a_layout_with_masks_is_tracked_by_their_bounds(tmp_path):
     assert write(tmp_path / "in", tmp_path / "out", size=100, exemplar_size=50, context=0).written == 1
     names = [crop.name for crop in crops_of(tmp_path / "out/bear_traj2.tfrecord")]
     assert names == [f"VID_15/bear/00000{frame}.02.x_88.24_29.41.jpg" for frame in (0, 2)]
+
+
+def test_a_killed_run_leaves_only_whole_files_and_goes_on(tmp_path):
+    source, output = scene(tmp_path / "d", [f"v{n}" for n in range(12)]), tmp_path / "out"
+    command = [sys.executable, "-m", "reelpack", "trajectories", source, "-o", output, "--workers", "1"]
+    with subprocess.Popen(command, start_new_session=True) as process:
+        while not any(output.glob("v*")) and process.poll() is None:
+            time.sleep(0.005)
+        os.killpg(process.pid, signal.SIGKILL)
+    report = write(source, output)
+    assert report.already_written > 0
+    assert (report.written + report.already_written, report.skipped) == (36, {})
+    assert sorted(len(crops_of(file)) for file in output.iterdir()) == [1] * 12 + [3] * 12 + [8] * 12
+
+
+def test_to_and_from_s3(made, s3, tmp_path):
+    assert write(made / "scene.reel", f"{s3}/a", crops=f"{s3}/crops").written == 3
+    assert write(f"{s3}/crops", f"{s3}/b").written == write(f"{s3}/crops", f"{s3}/b").already_written == 3
+    assert crops_of(f"{s3}/b/clip_traj3.tfrecord") == crops_of(made / "records/clip_traj3.tfrecord")
+    assert reelpack.export(made / "scene.reel", f"{s3}/tfds", to="tfds", workers=1).written == 1
+    assert reelpack.pack(f"{s3}/tfds", tmp_path / "d", format="tfds", workers=1).packed == 1
+
+
+def test_without_the_extra_the_message_names_it(made, tmp_path):
+    script = "import sys; sys.modules['google_crc32c'] = None; from reelpack.cli import main; main()"
+    command = [sys.executable, "-c", script, "trajectories", made / "crops", "-o", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "reelpack[tfrecord]" in done.stderr) == (1, True)

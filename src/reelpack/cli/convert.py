@@ -11,7 +11,7 @@ from reelpack.cli.output import EXIT_INCOMPLETE, DatasetArgument, count_text, sa
 if TYPE_CHECKING:
     from reelpack.convert.conversion import ConversionReport
 
-Workers = Annotated[int | None, Option(help="Videos at once; by default one per core.")]
+Workers = Annotated[int | None, Option(help="Videos at once; by default enough for all cores.")]
 
 
 def _finish(report: "ConversionReport", noun: str, output: str) -> None:

@@ -11,7 +11,7 @@ from reelpack.convert.conversion import BAD_SAMPLE, ConversionReport
 from reelpack.convert.crops import CROP_NAME, Crop, centred, check_same, records_name, side_of, to_record
 from reelpack.errors import InputError, naming
 from reelpack.options import listing
-from reelpack.storage import Location
+from reelpack.storage import Location, Stat
 
 LISTING = "meta_data.pkl"
 Tracks = dict[int, list[str]]  # each track's frames, as they begin the crops' names
@@ -69,10 +69,10 @@ class CroppedVideo:
     folder: Location
     tracks: Tracks
 
-    def files(self, warnings: list[str]) -> dict[int, list[str]]:
-        """Each track's file names, in the listing's order. A file's own name says which object and frame it shows."""
+    def files(self, warnings: list[str]) -> dict[int, dict[str, Stat]]:
+        """Each track's files, in the listing's order. A file's own name says which object and frame it shows."""
         found: dict[tuple[int, str], str] = {}
-        for name in self.folder.children():
+        for name in (stats := self.folder.children()):
             match = not name.startswith(".") and CROP_NAME.fullmatch(name)
             if match and (other := found.setdefault((int(match[2]), match[1]), name)) != name:
                 raise InputError(f"{self.folder}: {other} and {name} are crops of one object and frame; delete one")
@@ -83,7 +83,7 @@ class CroppedVideo:
             if missing := [frame for frame in frames if (track, frame) not in found]:
                 warnings.append(f"{self.folder}: track {track} has no crop of the frames {listing(missing, 5)}")
             if names := [found.pop((track, frame)) for frame in frames if (track, frame) in found]:
-                files[track] = names
+                files[track] = {name: stats[name] for name in names}
         if found:
             warnings.append(f"{self.folder}: left out, as not in {LISTING}: {listing(sorted(found.values()), 3)}")
         return files
@@ -91,10 +91,10 @@ class CroppedVideo:
     def image_name(self, file: str) -> str:
         return f"{self.folder.parent.name}/{self.key}/{file}"
 
-    def crops(self, files: list[str]) -> Iterator[Crop]:
+    def crops(self, files: dict[str, Stat]) -> Iterator[Crop]:
         prefix, side = self.image_name(""), 0
-        for file in files:
-            jpeg = (self.folder / file).read_bytes()
+        for file, stat in files.items():
+            jpeg = (self.folder / file).read_range(0, stat.size)  # half the system calls of `read_bytes`
             if not jpeg.startswith(_JPEG_START) or jpeg.rfind(_JPEG_END) < 0:
                 raise InputError(f"{self.folder / file}: it is not a whole JPEG image; make the crop again")
             if not side:

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from PIL import Image
@@ -49,15 +50,19 @@ def centred(name: str, jpeg: bytes, side: int) -> Crop:
     return Crop(name, jpeg, xyxy)
 
 
+@lru_cache(4096)
+def _box_example(*xyxy: float) -> bytes:
+    """The recipe ties a box's width to its height, so a few hundred boxes serve all crops."""
+    corners = {name: (tfrecord.FLOATS, [value]) for name, value in zip(_CORNERS, xyxy, strict=True)}
+    return tfrecord.to_example({"image/format": (tfrecord.BYTES, [b"JPEG"]), **corners})
+
+
 def to_record(crop: Crop) -> bytes:
-    features: dict[str, tuple[str, Sequence[object]]] = {
-        "image/format": (tfrecord.BYTES, (b"JPEG",)),
-        "image/encoded": (tfrecord.BYTES, (crop.jpeg,)),
-        "image/image_name": (tfrecord.BYTES, (crop.name.encode(errors="surrogateescape"),)),
+    features = {
+        "image/encoded": (tfrecord.BYTES, [crop.jpeg]),
+        "image/image_name": (tfrecord.BYTES, [crop.name.encode(errors="surrogateescape")]),
     }
-    for name, value in zip(_CORNERS, crop.xyxy, strict=True):
-        features[name] = tfrecord.FLOATS, (value,)
-    return tfrecord.to_example(features)
+    return tfrecord.to_example(features, _box_example(*crop.xyxy))
 
 
 def _from_record(data: bytes) -> Crop:

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from reelpack.convert.text import read_json, read_lines
 from reelpack.errors import Error, InputError
 from reelpack.options import positive
 from reelpack.storage import Location, natural_key
@@ -41,11 +42,10 @@ def reading(subject: object) -> Iterator[None]:
 
 
 def _lines(file: Location) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(file.read_bytes().splitlines(), 1):
-        if line.strip():
-            with reading(where := f"{file}, line {number}"):
-                row = json.loads(line)
-            yield where, row
+    for number, line in read_lines(file):
+        with reading(where := f"{file}, line {number}"):
+            row = json.loads(line)
+        yield where, row
 
 
 def _rows(file: Location) -> Iterator[tuple[str, Any]]:
@@ -67,7 +67,7 @@ class Catalogue:
     def __init__(self, root: Location) -> None:
         self._root = root
         with reading(root / INFO):
-            self._info = info = json.loads((root / INFO).read_bytes())
+            self._info = info = read_json(root / INFO)
             if not (version := str(info["codebase_version"])).startswith(("v2.", "v3.")):
                 raise InputError(f"{root / INFO}: LeRobot {version} is not known; v2.0, v2.1 and v3.0 are")
             self.shares_files = version.startswith("v3.")

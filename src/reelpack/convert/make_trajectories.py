@@ -70,15 +70,15 @@ def trajectories(
         exemplar_size: The side, in the crop, of a square as large as the object with its context.
         context: What is added to an object's width and to its height, as a share of their sum.
         crops: Also write the crops and `meta_data.pkl` to this folder.
-        workers: Videos at once; by default one for each core.
+        workers: Videos at once; by default one for each core, or two for ready crops.
         progress: Show a progress bar on a terminal.
     """
     tfrecord.require_extra()
     size, exemplar_size = whole("size", size, 1, limits.FRAME_SIDE // 2), whole("exemplar_size", exemplar_size)
     context = positive("context", context, or_zero=True)
     output, crops, report = _folder(output), None if crops is None else _folder(crops), ConversionReport()
-    workers = cores() if workers is None else whole("workers", workers)
-    run = partial(convert_all, report=report, label="Writing", workers=workers, progress=progress)
+    workers = None if workers is None else whole("workers", workers)
+    run = partial(convert_all, report=report, label="Writing", progress=progress)
     origin: Location | Dataset = source if hasattr(source, "_snapshot") else locate(source)  # type: ignore[assignment]
 
     if isinstance(origin, Location):
@@ -92,7 +92,12 @@ def trajectories(
                     f"{origin} holds ready crops, which are copied as they are; "
                     "drop crops, field, size, exemplar_size and context, or start from the videos"
                 )
-            run(partial(crop_folder.copy_crops, output), crop_folder.cropped_videos(origin))
+            # Copying waits for the disk about as long as it computes.
+            run(
+                partial(crop_folder.copy_crops, output),
+                crop_folder.cropped_videos(origin),
+                workers=workers or 2 * cores(),
+            )
             return report
 
     from reelpack.convert.siamfc import Cropper
@@ -100,7 +105,7 @@ def trajectories(
     if crops and (crops / crop_folder.LISTING).is_file():
         crop_folder.read_listing(crops)  # It is added to at the end, which is too late to find it damaged.
     videos = _tracked_videos(origin, format, field, report.warnings)
-    done = run(Cropper(output, crops, size, exemplar_size, context), videos)
+    done = run(Cropper(output, crops, size, exemplar_size, context), videos, workers=workers or cores())
     if crops:
         crop_folder.add_to_listing(crops, {video.name: done[video.key] for video in videos if done.get(video.key)})
     return report

@@ -12,7 +12,9 @@ import numpy as np
 from reelpack import clocks
 from reelpack.codecs.images import open_image
 from reelpack.convert import tfrecord
+from reelpack.convert.folders import Folder, find, glance
 from reelpack.convert.imported import Imported
+from reelpack.convert.text import read_json, read_text
 from reelpack.convert.tfds_features import Example, Feature, parse_features
 from reelpack.dataset.encode import Draft
 from reelpack.dataset.job import Job
@@ -35,21 +37,12 @@ _CORNERS = {"YXYX": [1, 0, 3, 2], "XYXY": [0, 1, 2, 3], "XYWH": [0, 1, 2, 3]}
 _LONGEST_META = 100_000
 
 
-def _prepared(folder: Location, depth: int = 2) -> list[Location]:
-    """The folders of versions, at or below `name/config`."""
-    children = folder.children()
-    if _INFO in children and any(map(_SHARD.fullmatch, children)):
-        return [folder]
-    inner = [name for name, stat in children.items() if stat.is_folder]
-    return (
-        [found for name in sorted(inner) for found in _prepared(folder / name, depth - 1)]
-        if depth and len(inner) <= 16
-        else []
-    )
+def _is_prepared(folder: Folder) -> bool:
+    return _INFO in folder.entries and any(map(_SHARD.fullmatch, folder.entries))
 
 
 def recognise(source: Location) -> bool:
-    return bool(_prepared(source))
+    return any(map(_is_prepared, glance(source)))
 
 
 def _field(feature: Feature, video: Video, lengths: set[int | None]) -> Field | None:
@@ -156,8 +149,8 @@ def _labels(folder: Location, features: Sequence[Feature]) -> Iterator[tuple[str
     present = folder.children()
     for feature in features:
         if feature.kind == "ClassLabel" and (name := f"{feature.name.replace('/', '-')}.labels.txt") in present:
-            text = (folder / name).read_bytes().decode("utf-8-sig", "replace")
-            yield feature.name, [line.strip() for line in text.split("\n") if line.strip()]
+            # Not `read_lines`: a class may be named `#` or `,`.
+            yield feature.name, [line.strip() for line in read_text(folder / name).split("\n") if line.strip()]
 
 
 def _name_of(file: Location, span: tfrecord.Span, feature: Feature | None) -> str:
@@ -196,10 +189,10 @@ def _fail(message: str) -> Draft:
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:
     tfrecord.require_extra()
-    if len(folders := _prepared(source)) != 1:
+    if len(folders := [folder.location for folder in find(source, _is_prepared, 3)]) != 1:
         found = f"there are several, so name one: {listing(map(str, folders), 5)}" if folders else "there is none"
         raise InputError(f"{source}: expected a folder with {_INFO} and TFRecord shards; {found}")
-    description = (folders[0] / _FEATURES).read_bytes()
+    description = read_json(folders[0] / _FEATURES)
     with naming(folders[0] / _FEATURES):
         features = sorted(parse_features(description), key=lambda own: own.name not in ("video", "rgb"))  # the leader
     lengths = {feature.lengths[0] for feature in features if feature.kind == "Image" and feature.lengths}

@@ -120,8 +120,8 @@ def _leaves(node: Mapping[str, Any], name: str, lengths: Shape) -> Iterator[Feat
         yield Feature(name, kind, lengths, (4,) if kind == "BBoxFeature" else shape, dtype, content)
 
 
-def parse_features(data: bytes) -> list[Feature]:
+def parse_features(description: Any) -> list[Feature]:
     try:
-        return list(_leaves(json.loads(data), "", ()))
+        return list(_leaves(description, "", ()))
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"it does not describe features as TensorFlow Datasets does ({error!r:.100})") from error

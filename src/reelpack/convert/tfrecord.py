@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 from reelpack.errors import InputError, import_extra
@@ -14,6 +15,7 @@ Features = Mapping[str, tuple[str, Sequence[Any]]]
 
 LARGEST_RECORD = 2**31 - 1  # protobuf's own limit
 _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
+_BATCH = 8
 _HEADER = _LENGTH.size + _CHECKSUM.size
 
 
@@ -63,8 +65,9 @@ def _checksum(data: bytes) -> bytes:
     return _CHECKSUM.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def to_example(features: Features) -> bytes:
-    example = _example_class()()
+def to_example(features: Features, base: bytes = b"") -> bytes:
+    """An Example with these features, and with those of the Example `base`."""
+    example = _example_class().FromString(base)
     slots = example.features.feature
     for name, (kind, values) in features.items():
         getattr(slots[name], kind).value.extend(values)
@@ -80,14 +83,20 @@ def from_example(data: bytes) -> dict[str, Sequence[Any]]:
     return {name: getattr(slot, slot.WhichOneof("kind") or BYTES).value for name, slot in slots.items()}
 
 
-def write_record(file: BinaryIO, data: bytes) -> None:
+def _framed(data: bytes) -> tuple[bytes, ...]:
     length = _LENGTH.pack(len(data))
-    file.write(b"".join((length, _checksum(length), data, _checksum(data))))
+    return length, _checksum(length), data, _checksum(data)
+
+
+def write_record(file: BinaryIO, data: bytes) -> None:
+    file.writelines(_framed(data))
 
 
 def write_records(file: BinaryIO, records: Iterable[bytes]) -> None:
-    for data in records:
-        write_record(file, data)
+    """Small records, a few to each write."""
+    remaining = iter(records)
+    while batch := [piece for data in islice(remaining, _BATCH) for piece in _framed(data)]:
+        file.write(b"".join(batch))
 
 
 def _spans(location: Location, file: BinaryIO) -> Iterator[Span]:

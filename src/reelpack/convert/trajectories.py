@@ -65,12 +65,12 @@ def _of_crops(source: Location, fps: float | None, warnings: list[str]) -> list[
     jobs = []
     for video in crop_folder.cropped_videos(source):
         try:
-            tracks, stats = video.files(warnings), video.folder.children()
+            tracks = video.files(warnings)
         except InputError as error:
             warnings.append(str(error))
             continue
         for track, files in tracks.items():
-            stat = Stat(sum(stats[file].size for file in files), max(stats[file].modified for file in files), True)
+            stat = Stat(sum(own.size for own in files.values()), max(own.modified for own in files.values()), True)
             load = partial(_draft, partial(video.crops, files), video.key, track, fps)
             jobs.append(Job(f"{video.key}_traj{track}", load, video.folder, stat))
     return jobs
