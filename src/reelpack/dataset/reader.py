@@ -66,7 +66,11 @@ class Dataset:
 
         A meta name that is one of those five, or starts with `_`, gets `meta.` before it.
         """
-        return self._columns([*meta.BUILT_IN, *map(meta.column_name, self._snapshot.manifest.meta)])
+        return self._columns(self._names)
+
+    @property
+    def _names(self) -> list[str]:
+        return [*meta.BUILT_IN, *map(meta.column_name, self._snapshot.manifest.meta)]
 
     @cached_property
     def _positions(self) -> np.ndarray:
@@ -152,14 +156,16 @@ class Dataset:
             except pa.ArrowException as error:
                 raise InputError(f"{root}: {name!r} holds {column.type}, which cannot equal {value!r:.60}") from error
         if expression is not None:
-            numbered = self.table.append_column("_position", pa.array(np.arange(len(self))))
+            # Arrow does not say which columns an expression uses, and captions are costly to load for nothing.
+            text = str(expression)
+            used = [name for name in self._names if name in text or "FieldPath" in text]
+            numbered = pa.table({name: self._columns([name])[name] for name in used} | {"_at": pa.arange(0, len(self))})
             try:
-                keep &= np.isin(np.arange(len(self)), numbered.filter(expression)["_position"].to_numpy())
+                keep &= np.isin(np.arange(len(self)), numbered.filter(expression)["_at"].to_numpy(), kind="table")
             except pa.ArrowException as error:
                 cause = str(error).partition("\n")[0]
                 raise InputError(
-                    f"{root}: cannot filter by {expression} ({cause}); "
-                    f"the columns are {listing(self.table.schema.names)}"
+                    f"{root}: cannot filter by {expression} ({cause}); the columns are {listing(self._names)}"
                 ) from error
         return self.select(keep)
 

@@ -1,5 +1,7 @@
 """A dataset as it was when opened, with a bounded cache of its samples' heads."""
 
+import contextlib
+import math
 import os
 import threading
 import weakref
@@ -7,10 +9,15 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
+from reelpack import limits
 from reelpack.dataset.schema import Schema
-from reelpack.errors import DamagedError, UnknownKeyError, naming
+from reelpack.errors import DamagedError, Error, UnknownKeyError, naming
+from reelpack.fields.base import Field
+from reelpack.fields.maps import MapField
 from reelpack.fields.series import Reading, Series
-from reelpack.layout.index import Index
+from reelpack.fields.video import Video
+from reelpack.layout.index import Index, head_columns
+from reelpack.layout.manifest import NAME
 from reelpack.layout.meta import column_name
 from reelpack.layout.stored import StoredField, StoredPart
 from reelpack.options import listing
@@ -28,7 +35,24 @@ def _after_fork() -> None:
         snapshot._forget()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+def _before_fork() -> None:
+    """Columns of a large index that are loaded now are shared; each worker would else load its own copy."""
+    for snapshot in list(_OPEN):
+        if not snapshot.index.is_small and not snapshot._is_loaded:
+            with contextlib.suppress(Error):  # The worker that needs them meets it again.
+                snapshot._load()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+
+
+def _check_form(field: Field, series: Series) -> None:
+    """Once, so that all later code may trust a series' shape, dtype and grid."""
+    shape, grid = series.shape[1:], series._grid
+    if not all(type(axis) is int and 0 <= axis <= limits.CHUNK_BYTES for axis in shape) or not series.dtype.itemsize:
+        raise DamagedError(f"its head gives its values the shape {shape!r:.60}, which is impossible or past the limit")
+    if isinstance(field, Video | MapField) and (grid is None or not 1e-10 < grid.aspect < 1e10):
+        raise DamagedError("its head gives its pictures no size, or an impossible pixel shape")
 
 
 class Heads:
@@ -70,6 +94,7 @@ class Heads:
                     if (clock := stored if owner == name else self._stored(owner)) is None:
                         raise DamagedError(f"its clock, {owner!r}, is missing")
                     series = field._series(field, stored, clock, subject)
+                    _check_form(field, series)
             self._series[name] = series
         return self._series[name]
 
@@ -82,11 +107,24 @@ class Heads:
         return [name for name in self._schema.fields if self.find(name) is not None]
 
 
+def _check_items(field: Field, items: dict[str, Any]) -> None:
+    """The stand-in for a field that a sample lacks is made from the manifest's word alone."""
+    blank = field._blank(0, (0, 0), items)
+    for values in blank.values() if isinstance(blank, dict) else [blank]:
+        if math.prod(values.shape[1:]) * values.itemsize > limits.CHUNK_BYTES:
+            raise DamagedError(f"it gives a field values past the limit of {limits.CHUNK_BYTES} bytes")
+
+
 class Snapshot:
     def __init__(self, index: Index) -> None:
         self.index, self.root, self.manifest = index, index.root, index.manifest
         with naming(self.root):
             self.schema = Schema.from_options(self.manifest.fields)
+        with Reading(f"{self.root / NAME}"):
+            for name, field in self.schema.fields.items():
+                _check_items(field, self.manifest.items.get(name, {}))
+        self._meta: set[str] | None = None  # the names that readers have said they want
+        self._is_loaded = False
         self._forget()
         _OPEN.add(self)
 
@@ -112,7 +150,14 @@ class Snapshot:
         return heads
 
     def warm(self, meta: Iterable[str]) -> None:
-        """Load what every read needs, and these meta names, so that workers forked later share it."""
-        self.index.table(["key", *map(column_name, meta)])
-        for layer in range(self.manifest.layers if self.index.rows else 0):
-            self.index.load_places(layer)
+        """Get ready for many reads with these meta names. A large index waits for those reads, or for a fork."""
+        self._meta, self._is_loaded = {*(self._meta or ()), *meta}, False
+        if self.index.is_small:
+            self._load()
+
+    def _load(self) -> None:
+        self._is_loaded = True
+        places = [name for layer in range(self.manifest.layers) for name in head_columns(layer)]
+        self.index.table(["key", *places, *map(column_name, self.manifest.meta if self._meta is None else self._meta)])
+        if not self.index.is_small:
+            self.index.load_keys()

@@ -32,7 +32,7 @@ def _fault(dataset: Dataset, decode: bool, position: int) -> str | None:
 def faults(dataset: Dataset, *, decode: bool, advance: Callable[[int], None]) -> Iterator[str]:
     """A message for each damaged sample. A damaged index raises."""
     for segment in dataset._snapshot.index.segments:
-        segment.checked_bytes()
+        segment.check()
     with ThreadPoolExecutor(32 if dataset._snapshot.root.remote else cores()) as pool:
         for start in range(0, len(dataset), _ROUND):
             for fault in pool.map(partial(_fault, dataset, decode), range(len(dataset))[start : start + _ROUND]):

@@ -115,7 +115,7 @@ def _our_files(root: Location) -> dict[str, tuple[str, Stat]]:
 def _used(root: Location, current: Manifest) -> set[str]:
     index = Index(root, current)
     for segment in index.segments:  # A damaged index must not make a shard look unused.
-        segment.checked_bytes()
+        segment.check()
     parts = (index.read([f"_part.{layer}"]).column(0) for layer in range(current.layers))
     return {segment.id for segment in current.index}.union(
         *(own.cast(pa.string()).unique().to_pylist() for own in parts)

@@ -11,6 +11,7 @@ import numpy as np
 from reelpack import clocks, limits
 from reelpack.errors import DamagedError, Error, InputError, NotFoundError, OutOfRangeError
 from reelpack.geometry import Grid, View, check_frame_size
+from reelpack.layout.memory import too_large
 from reelpack.layout.stored import StoredField
 
 # Gives the memory for a clip's field, which may be a slice of a batch.
@@ -50,6 +51,8 @@ class Reading:
             elif not isinstance(error, DamagedError):
                 advice = ""
             error.args = (f"{self._subject}: {error}{advice}",)
+        elif isinstance(error, MemoryError):
+            raise too_large(self._subject, error) from error
         elif isinstance(error, _NONSENSE):
             raise DamagedError(f"{self._subject}: its stored tables make no sense ({error!r}){advice}") from error
 

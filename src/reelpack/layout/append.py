@@ -9,13 +9,15 @@ import pyarrow.compute as pc
 
 from reelpack.errors import naming
 from reelpack.layout import columns, meta
-from reelpack.layout.index import SegmentReader, segment_file
 from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest, Segment
 from reelpack.layout.part import Receipt, agree, new_id, to_parquet
+from reelpack.layout.segment import SegmentReader, segment_file
 from reelpack.storage import Location
 
 _UNMERGED_SEGMENTS = 8
+# A file of this many rows is merged no further, which bounds the cost of any one commit or small edit.
+_MERGED_ROWS = 1 << 16
 
 
 def write_segment(root: Location, owner: str, table: pa.Table) -> Segment:
@@ -31,12 +33,12 @@ def read_segment(root: Location, segment: Segment, meta_types: meta.Types) -> pa
 def extended(root: Location, owner: str, current: Manifest, table: pa.Table) -> tuple[Segment, ...]:
     """The index with `table` at its end.
 
-    Small files at the end are merged as they pile up. A row is rewritten a logarithmic number of times, so
-    committing stays near linear, and a dataset has few files to open.
+    Small files at the end are merged as they pile up. A row is rewritten a bounded number of times, so
+    committing stays linear, and a dataset has few files to open.
     """
     kept, tables = list(current.index), [table]
-    if len(kept) >= _UNMERGED_SEGMENTS:
-        while kept and kept[-1].rows <= 2 * sum(map(len, tables)):
+    if len(kept) >= _UNMERGED_SEGMENTS and all(own.rows < _MERGED_ROWS for own in kept[-_UNMERGED_SEGMENTS:]):
+        while kept and kept[-1].rows < min(2 * sum(map(len, tables)) + 1, _MERGED_ROWS):
             tables.insert(0, read_segment(root, kept.pop(), current.meta))
     return (*kept, write_segment(root, owner, columns.concatenate(tables, current.meta)))
 

@@ -35,6 +35,11 @@ def encode(key: str, leader: str, entries: Mapping[str, Entry]) -> bytes:
         fields[name] = attributes | {"arrays": places}
     text = json.dumps({"key": key, "leader": leader, "fields": fields}, separators=(",", ":")).encode()
     text += b" " * (-(len(text) + 4) % 8)
+    if len(text) > limits.HEAD_TEXT_BYTES:
+        raise InputError(
+            f"its labels and palettes take {len(text)} bytes, past the limit of {limits.HEAD_TEXT_BYTES}; "
+            "split the sample"
+        )
     body = b"".join([struct.pack("<I", len(text)), text, *blocks])
     if len(body) > limits.HEAD_BYTES:
         raise InputError(f"its tables take {len(body)} bytes, past the limit of {limits.HEAD_BYTES}; split the sample")
@@ -55,6 +60,8 @@ class Head:
             raise DamagedError(f"its head claims {self.size} bytes, past the limit of {limits.HEAD_BYTES}")
         self._body = zstd.decompress(memoryview(data)[_PREFIX.size :], self.size)
         self._arrays_at = 4 + int.from_bytes(self._body[:4], "little")
+        if self._arrays_at > min(self.size, 4 + limits.HEAD_TEXT_BYTES):
+            raise DamagedError(f"its head claims {self._arrays_at - 4} bytes of text, past its end or the limit")
         document = json.loads(self._body[4 : self._arrays_at])
         self.key: str = document["key"]
         self.leader: str = document["leader"]
@@ -64,6 +71,8 @@ class Head:
         arrays, total = {}, 0
         for label, (kind, count, offset) in self.fields[field]["arrays"].items():
             if kind in _DTYPES:
+                if count < 0 or offset < 0:
+                    raise DamagedError("an array lies outside its head")
                 values = np.frombuffer(self._body, _DTYPES[kind], count, self._arrays_at + offset)
                 if (total := total + values.nbytes) > self.size:
                     raise DamagedError("the arrays in its head overlap")

@@ -3,27 +3,34 @@
 import os
 import threading
 import weakref
-import zlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from reelpack import limits
-from reelpack.errors import DamagedError, Error, NotFoundError
+from reelpack.errors import DamagedError
 from reelpack.layout import columns, meta
-from reelpack.layout.manifest import FILE_ID, Manifest, Segment
+from reelpack.layout.manifest import FILE_ID, Manifest
+from reelpack.layout.part import GROUP_ROWS
+from reelpack.layout.segment import REQUESTS, SegmentReader, segment_file
 from reelpack.storage import Location
-from reelpack.storage.remote import RangeFile
 
-# A file up to this size is fetched once and checked whole; a larger one is read and checked page by page.
-_SMALL_FILE = 4 << 20
-_REQUESTS = 16
+__all__ = ["Index", "SegmentReader", "checked_id", "head_columns", "segment_file"]
+
+# Look-ups read only their own row group, until this many groups show that whole columns would pay.
+_SINGLE_GROUPS = 8
+_RANGES = {
+    "frames": (1, limits.FRAMES),
+    "seconds": (0, 2**64 / 1e9),
+    "height": (0, limits.FRAME_SIDE),
+    "width": (0, limits.FRAME_SIDE),
+    "_aspect": (0, 2**64),
+}
 
 _OPEN: "weakref.WeakSet[Index]" = weakref.WeakSet()
 
@@ -36,73 +43,8 @@ def _new_locks() -> None:
 os.register_at_fork(after_in_child=_new_locks)
 
 
-def segment_file(root: Location, segment_id: str) -> Location:
-    return root / f"index/{segment_id}.parquet"
-
-
-class SegmentReader:
-    def __init__(self, root: Location, segment: Segment) -> None:
-        self._file, self._segment = segment_file(root, segment.id), segment
-        self._data: bytes | None = None
-        self._footer: pq.FileMetaData | None = None
-
-    def checked_bytes(self) -> bytes:
-        data = self._file.read_range(0, self._segment.size)
-        if len(data) != self._segment.size or zlib.crc32(data) != self._segment.crc32:
-            raise DamagedError(f"{self._file} fails its checksum; restore it from a copy")
-        return data
-
-    def _check(self, footer: pq.FileMetaData) -> None:
-        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-        if sum(group.num_rows for group in groups) != self._segment.rows:
-            raise ValueError(f"it does not have the manifest's {self._segment.rows} rows")
-        if any(group.total_byte_size > limits.INDEX_GROUP_BYTES for group in groups):
-            raise ValueError(f"a row group is larger than the limit of {limits.INDEX_GROUP_BYTES} bytes")
-
-    @contextmanager
-    def _parquet(self) -> Iterator[pq.ParquetFile]:
-        try:
-            if self._data is None and self._segment.size <= _SMALL_FILE:
-                self._data = self.checked_bytes()
-            with (
-                RangeFile(self._file, self._segment.size)
-                if self._data is None
-                else pa.BufferReader(self._data) as source
-            ):
-                file = pq.ParquetFile(source, metadata=self._footer, pre_buffer=False, page_checksum_verification=True)
-                if self._footer is None:
-                    self._check(file.metadata)
-                    self._footer = file.metadata
-                yield file
-        except NotFoundError as error:
-            raise NotFoundError(f"{error}. If the dataset was cleaned since it was opened, open it again") from error
-        except Error:
-            raise
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise DamagedError(f"{self._file} is damaged ({error}); restore it from a copy") from error
-
-    def _group(self, names: list[str] | None, group: int) -> pa.Table:
-        with self._parquet() as file:
-            return file.read_row_group(group, names, use_threads=False)
-
-    def read(self, names: list[str] | None, meta_types: meta.Types) -> pa.Table:
-        """These columns, or all that the file has."""
-        with self._parquet() as file:
-            # No threads: Arrow's pool may not have survived a fork.
-            if self._file.remote and self._data is None:
-                with ThreadPoolExecutor(_REQUESTS) as pool:
-                    table = pa.concat_tables(pool.map(partial(self._group, names), range(file.num_row_groups)))
-            else:
-                table = file.read(names, use_threads=False)
-            return columns.conform(table, table.schema.names if names is None else names, meta_types)
-
-    def read_around(self, row: int, names: list[str], meta_types: meta.Types) -> tuple[int, pa.Table]:
-        """The row group that holds `row`, and the number of its first row."""
-        with self._parquet() as file:
-            first, group = 0, 0
-            while row >= first + (count := file.metadata.row_group(group).num_rows):
-                first, group = first + count, group + 1
-            return first, columns.conform(file.read_row_group(group, names, use_threads=False), names, meta_types)
+def head_columns(layer: int) -> tuple[str, ...]:
+    return f"_part.{layer}", f"_offset.{layer}", f"_head.{layer}"
 
 
 class Index:
@@ -111,11 +53,11 @@ class Index:
     def __init__(self, root: Location, manifest: Manifest) -> None:
         self.root, self.manifest, self.rows = root, manifest, manifest.rows
         self.segments = [SegmentReader(root, segment) for segment in manifest.index]
+        self.is_small = self.rows <= GROUP_ROWS
         self._starts = np.cumsum([0, *(segment.rows for segment in manifest.index)])
         self._columns: dict[str, pa.ChunkedArray] = {}
-        self._places: dict[int, tuple[pa.Array, list[np.ndarray]]] = {}
-        self._meta_group: tuple[int, pa.Table] = (0, pa.table({}))
-        self._meta_misses = 0
+        self._groups: dict[tuple[str, ...], tuple[int, pa.Table]] = {}  # the last one read, with its first row
+        self._groups_read: Counter[tuple[str, ...]] = Counter()
         self._lock = threading.RLock()
         _OPEN.add(self)
 
@@ -126,7 +68,7 @@ class Index:
         """These columns, read anew and not kept."""
         types = self.manifest.meta
         if self.root.remote and len(self.segments) > 1:
-            with ThreadPoolExecutor(_REQUESTS) as pool:
+            with ThreadPoolExecutor(REQUESTS) as pool:
                 return pa.concat_tables(pool.map(lambda segment: segment.read(names, types), self.segments))
         tables = [segment.read(names, types) for segment in self.segments]
         return pa.concat_tables(tables or [columns.conform(pa.table({}), names, types)])
@@ -134,8 +76,9 @@ class Index:
     def table(self, names: Sequence[str]) -> pa.Table:
         """These columns, kept for the next call."""
         with self._lock:
-            if new := [name for name in names if name not in self._columns]:
+            if new := [name for name in dict.fromkeys(names) if name not in self._columns]:
                 self._columns |= zip(new, self.read(new).columns, strict=True)
+                self._groups.clear()
         return pa.table({name: self._columns[name] for name in names})
 
     def column(self, name: str) -> pa.ChunkedArray:
@@ -143,15 +86,37 @@ class Index:
 
     def numbers(self, name: str) -> np.ndarray:
         """A column of numbers, with 0 for null."""
-        return _to_numpy(self.column(name))
+        numbers = _to_numpy(self.column(name))
+        least, most = _RANGES.get(name, (0, 2**63))
+        if len(numbers) and not least <= numbers.min() <= numbers.max() <= most:
+            raise DamagedError(f"{self.root}: the index has an impossible value for {name!r}; restore it from a copy")
+        return numbers
+
+    def _cells(self, row: int, names: tuple[str, ...]) -> list[pa.Scalar]:
+        try:
+            return [self._columns[name][row] for name in names]
+        except KeyError:
+            pass
+        group = self._groups.get(names)
+        if group is None or not 0 <= row - group[0] < len(group[1]):
+            self._groups_read[names] += 1
+            if self.is_small or self._groups_read[names] > _SINGLE_GROUPS:
+                group = 0, self.table(names)
+            else:
+                number = int(self._starts.searchsorted(row, "right")) - 1
+                start = int(self._starts[number])
+                first, table = self.segments[number].read_around(row - start, list(names), self.manifest.meta)
+                group = self._groups[names] = start + first, table
+        return [group[1][name][row - group[0]] for name in names]
 
     def key(self, row: int) -> str:
-        return self.column("key")[row].as_py()
+        return self._cells(row, ("key",))[0].as_py()
 
     @cached_property
     def _hashed_rows(self) -> np.ndarray:
-        hashed = _to_numpy(self.read(["_hash"])["_hash"]).astype(np.uint64) << np.uint64(32)
-        hashed |= np.arange(self.rows, dtype=np.uint64)
+        hashed = _to_numpy(self.read(["_hash"])["_hash"]).astype(np.uint64)
+        hashed <<= np.uint64(32)
+        hashed |= np.arange(self.rows, dtype=np.uint32)
         hashed.sort()
         return hashed
 
@@ -168,46 +133,27 @@ class Index:
             at += 1
         return None
 
-    def load_places(self, layer: int) -> tuple[pa.Array, list[np.ndarray]]:
-        """The ids of a layer's parts; then per row its part's number, offset and head size (0 if it has none)."""
-        if layer not in self._places:
-            with self._lock:
-                if layer not in self._places:
-                    part, offset, head = self.read([f"_{name}.{layer}" for name in ("part", "offset", "head")]).columns
-                    part = part.combine_chunks()
-                    self._places[layer] = part.dictionary, [_to_numpy(c) for c in (part.indices, offset, head)]
-        return self._places[layer]
-
     def head_place(self, row: int, layer: int) -> tuple[str, int, int] | None:
         """A sample's part, its offset there and the size of its head; None if it has nothing in this layer."""
-        parts, (numbers, offsets, sizes) = self.load_places(layer)
-        if not sizes[row]:
-            return None
-        return checked_id(parts[int(numbers[row])].as_py()), int(offsets[row]), int(sizes[row])
+        part, offset, size = (cell.as_py() for cell in self._cells(row, head_columns(layer)))
+        return (checked_id(part), offset, size) if size else None
 
     def place(self, row: int, layer: int) -> columns.Place | None:
-        part, *numbers = (self.column(name)[row].as_py() for name in columns.place_columns(layer))
-        return None if part is None else columns.Place(checked_id(part), *numbers)
+        part, *numbers = (cell.as_py() for cell in self._cells(row, tuple(columns.place_columns(layer))))
+        if part is None:
+            return None
+        if not all(number is not None and 0 <= number < 2**62 for number in numbers):
+            raise DamagedError(f"the index gives row {row} an impossible place")
+        return columns.Place(checked_id(part), *numbers)
 
     def meta(self, row: int, names: Sequence[str]) -> dict[str, Any]:
-        """One sample's meta. A few look-ups read only their row groups; more load the whole columns."""
-        types = self.manifest.meta
-        wanted = [meta.column_name(name) for name in names]
-        source: Any = self._columns
-        if not all(column in source for column in wanted):
-            first, source = self._meta_group
-            if not first <= row < first + len(source):
-                self._meta_misses += 1
-                first, source = (0, self.table(wanted)) if self._meta_misses > 8 else self._read_meta_group(row)
-            row -= first
-        return {name: meta.from_arrow(source[c][row], types[name]) for name, c in zip(names, wanted, strict=True)}
-
-    def _read_meta_group(self, row: int) -> tuple[int, pa.Table]:
-        number = int(self._starts.searchsorted(row, "right")) - 1
-        start, types = int(self._starts[number]), self.manifest.meta
-        first, table = self.segments[number].read_around(row - start, [meta.column_name(n) for n in types], types)
-        group = self._meta_group = start + first, table
-        return group
+        types, cells = self.manifest.meta, self._cells(row, tuple(map(meta.column_name, names)))
+        try:
+            return {name: meta.from_arrow(cell, types[name]) for name, cell in zip(names, cells, strict=True)}
+        except (ValueError, RecursionError) as error:
+            raise DamagedError(
+                f"{self.root}: the meta of sample {self.key(row)!r} is damaged ({error}); restore the index from a copy"
+            ) from error
 
 
 def checked_id(part: object) -> str:
@@ -216,5 +162,13 @@ def checked_id(part: object) -> str:
     return part
 
 
-def _to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return (column.fill_null(0) if column.null_count else column).to_numpy(zero_copy_only=False)
+def _to_numpy(column: pa.ChunkedArray) -> np.ndarray:
+    """From the buffers, since Arrow's own conversion imports pandas wherever that is installed."""
+    dtype = np.dtype({"float": "float32"}.get(str(column.type), str(column.type)))
+    numbers, start = np.zeros(len(column), dtype), 0
+    for chunk in filter(len, column.chunks):
+        (validity, data), own = chunk.buffers(), slice(chunk.offset, chunk.offset + len(chunk))
+        valid = chunk.null_count == 0 or np.unpackbits(np.frombuffer(validity, "u1"), bitorder="little")[own] == 1
+        np.copyto(numbers[start : start + len(chunk)], np.frombuffer(data, dtype, own.stop)[own], where=valid)
+        start += len(chunk)
+    return numbers

@@ -5,6 +5,7 @@ import random
 import re
 import secrets
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from reelpack import limits
 from reelpack.errors import DamagedError, InputError, NotFoundError, VersionError
 from reelpack.layout import meta
+from reelpack.layout.memory import too_large
 from reelpack.options import listing
 from reelpack.storage import Location
 from reelpack.storage.base import version_of
@@ -60,7 +62,8 @@ class Manifest:
             "layers": self.layers,
             "index": [segment._asdict() for segment in self.index],
         }
-        data = json.dumps(document | self.unknown, indent=1, allow_nan=False).encode() + b"\n"
+        data = json.dumps(document | self.unknown, indent=1, allow_nan=False).encode().removesuffix(b"\n}") + b",\n "
+        data += b'"check": {"bytes": %d, "crc32": %d}\n}\n' % (len(data), zlib.crc32(data))
         if len(data) > limits.MANIFEST_BYTES or self.rows > limits.SAMPLES or self.layers > _MOST_LAYERS:
             raise InputError("the manifest would pass its limits; use fewer fields, meta names or samples")
         return data
@@ -72,13 +75,25 @@ def _count(value: Any, most: int = 2**63) -> int:
     return value
 
 
-def _parse(document: dict[str, Any], root: Location) -> Manifest:
+def _check_bytes(data: bytes, check: dict[str, Any] | None) -> None:
+    """Damage leaves the checksum where it was written. An edit by hand or by a JSON library moves it, and voids it."""
+    if check and data.startswith(b'"check"', at := _count(check["bytes"])) and zlib.crc32(data[:at]) != check["crc32"]:
+        raise ValueError('it fails its checksum; after an edit by hand, remove its "check"')
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"it holds {name}")
+
+
+def _parse(data: bytes, root: Location) -> Manifest:
+    document = json.loads(data, parse_constant=_refuse_constant)
     if document.pop("format") != "reelpack":
         raise ValueError("it is not reelpack's")
     if (version := _count(document.pop("version"))) != VERSION:
         raise VersionError(f"{root}: format version {version}, but this reelpack reads {VERSION}; upgrade reelpack")
     if required := list(document.pop("requires")):
         raise VersionError(f"{root}: it requires {listing(required)}, which this reelpack lacks; upgrade reelpack")
+    _check_bytes(data, document.pop("check", None))
     index = tuple(
         Segment(entry["id"], _count(entry["rows"]), _count(entry["size"]), _count(entry["crc32"]))
         for entry in document.pop("index")
@@ -96,8 +111,15 @@ def _parse(document: dict[str, Any], root: Location) -> Manifest:
     _count(manifest.rows, limits.SAMPLES)
     if not all(FILE_ID.fullmatch(segment.id) for segment in index):
         raise ValueError("it names a file outside the dataset")
+    # The hash of a key alone takes four bytes, and does not compress.
+    if not all(0 < segment.rows <= segment.size for segment in index):
+        raise ValueError("it gives an index file no rows, or more rows than bytes")
+    if len({segment.id for segment in index}) < len(index):
+        raise ValueError("it names an index file twice")
     if not manifest.layers or not manifest.fields or not all(isinstance(name, str) for name in manifest.fields):
         raise ValueError("it has no fields")
+    for name in manifest.meta:
+        meta.check_text(name)
     if not set(manifest.meta.values()) <= meta.ARROW_TYPES.keys():
         raise ValueError("a meta type is not known")
     return manifest
@@ -114,9 +136,11 @@ def read(root: Location) -> tuple[Manifest, str]:
     try:
         if len(data) > limits.MANIFEST_BYTES:
             raise ValueError(f"it is larger than the limit of {limits.MANIFEST_BYTES} bytes")
-        return _parse(json.loads(data), root), version_of(data)
+        return _parse(data, root), version_of(data)
     except VersionError:
         raise
+    except MemoryError as error:
+        raise too_large(root / NAME, error) from error
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise DamagedError(f"{root / NAME} is damaged ({cause}); restore it from a copy") from error

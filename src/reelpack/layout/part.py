@@ -20,7 +20,7 @@ from reelpack.storage import Location
 Items = Mapping[str, Mapping[str, Any]]
 
 # Small enough that reading one sample's meta stays cheap.
-_GROUP_ROWS = 16_384
+GROUP_ROWS = 16_384
 # A part on its way to S3 is held in memory.
 _PART_BYTES = 256 << 20
 
@@ -45,7 +45,7 @@ def tar_of(root: Location, part: str) -> Location:
 def to_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(
-        table, sink, row_group_size=_GROUP_ROWS, compression="zstd", write_page_checksum=True, write_statistics=False
+        table, sink, row_group_size=GROUP_ROWS, compression="zstd", write_page_checksum=True, write_statistics=False
     )
     return sink.getvalue().to_pybytes()
 
