@@ -8,6 +8,7 @@ from layouts import BUILDERS, bring_in, lefts, put, table_of
 
 import reelpack
 
+from stores import upload
 from support import numbers_of, run_cli
 
 each_format = pytest.mark.parametrize("format", BUILDERS)
@@ -186,3 +187,10 @@ def test_ids_written_as_floats(tmp_path):
     layouts.youtube_vis(tmp_path / "in", annotations=[layouts.youtube_track(9.0, [1, 2, 3]) | {"category_id": 2.0}])
     table = table_of(bring_in(tmp_path / "in", tmp_path / "out", "youtube-vis")[0][0])
     assert (table["track"], table["class"]) == ([9] * 3, ["ape"] * 3)
+
+
+@each_format
+def test_from_a_bucket(format, s3, tmp_path):
+    BUILDERS[format](tmp_path / "in")
+    remote, _ = bring_in(upload(tmp_path / "in", s3), tmp_path / "remote", format)
+    assert contents(remote) == contents(bring_in(tmp_path / "in", tmp_path / "local", format)[0])

@@ -198,3 +198,9 @@ def test_tum_keeps_each_sensors_times(source, pack):
     assert np.allclose(sample["pose"][1], [[0, -1, 0, 1], [1, 0, 0, 2], [0, 0, 1, 4], [0, 0, 0, 1]])
     assert "missing (line 3)" in report.warnings[0]
     assert "no intrinsics" in report.warnings[1]  # These images are not of the camera's size.
+
+
+@pytest.mark.parametrize("below", ["", "data", "data/vid"])
+def test_vid_kept_in_a_folder_named_like_its_own(below, source, pack):
+    layouts.vid(source / "data/vid")
+    assert lefts(pack("vid", below)[0]["snippet"]) == {0: 0, 2: 2}

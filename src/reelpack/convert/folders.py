@@ -68,10 +68,11 @@ class Folder:
 def outer(location: Location) -> Folder:
     """A folder above the source, where a layout may keep labels. One that cannot be listed is empty."""
     folder = Folder(location)
-    try:
-        _ = folder.entries
-    except (DeniedError, InputError):  # InputError: above a bucket
-        folder.entries = {}
+    if not location.remote or "://" in location.path:  # Nothing lies above a bucket.
+        with suppress(DeniedError):
+            _ = folder.entries
+            return folder
+    folder.entries = {}
     return folder
 
 

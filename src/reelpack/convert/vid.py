@@ -128,17 +128,21 @@ def _classes(root: Folder) -> Classes:
     return classes
 
 
-def _is_root(folder: Folder) -> bool:
-    return any(folder.has(name) and (folder / name).has("VID") for name in ("Data", "Annotations"))
+def _is_root(folder: Folder, tree: str = "Annotations") -> bool:
+    return folder.has(tree) and (folder / tree).has("VID")
 
 
-def inside(source: Location) -> list[tuple[Folder, list[str]]]:
+def inside(source: Location, tree: str = "Annotations") -> list[tuple[Folder, list[str]]]:
     """If `source` lies inside a dataset: its root, and the way from its `Data` down to `source`."""
-    if (found := above(source, ("data", "annotations"), 4)) and _is_root(found[0]):
+    if (found := above(source, ("data", "annotations"), 4)) and _is_root(found[0], tree):
         root, way = found
         if not way or way[0].upper() == "VID":
             return [(root, way or ["VID"])]
     return []
+
+
+def _starts(source: Location, tree: str) -> list[tuple[Folder, list[str]]]:
+    return inside(source, tree) or [(root, ["VID"]) for root in find(source, partial(_is_root, tree=tree), 3)]
 
 
 def _jobs(root: Folder, way: list[str], fps: float | None) -> Iterator[Job]:
@@ -153,10 +157,11 @@ def _jobs(root: Folder, way: list[str], fps: float | None) -> Iterator[Job]:
 def recognise(source: Location) -> bool:
     # A folder inside `Data` counts too, since its labels would be left behind.
     roots = [root for root, _ in inside(source)] or glance(source)
-    return any(root.has("Data") and root.has("Annotations") and _is_root(root) for root in roots)
+    return any(root.has("Data") and _is_root(root) for root in roots)
 
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:
-    starts = inside(source) or [(root, ["VID"]) for root in find(source, _is_root, 3)]
+    # Labels mark the root best: many people keep the whole dataset in a `data/vid` of their own.
+    starts = _starts(source, "Annotations") or _starts(source, "Data")
     jobs = (job for root, way in starts for job in _jobs(root, way, image_fps))
     return Imported({"rgb": video, "boxes": Boxes()}, with_distinct_keys(source, jobs))
