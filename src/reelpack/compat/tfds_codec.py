@@ -13,7 +13,7 @@ import pyarrow.fs
 from PIL import Image
 
 from reelpack.buffers.threads import map_on_cores
-from reelpack.codecs import images, inputs, jpeg, png
+from reelpack.codecs import images, inputs, png
 from reelpack.compat import ffmpeg_arguments, ffmpeg_frames
 from reelpack.errors import InputError, NotFoundError, StorageError, naming
 from reelpack.geometry import check_frame_size
@@ -40,6 +40,12 @@ def _opened(source: Any) -> Iterator[BinaryIO]:
         raise kind(f"{url}: {error}") from error
     with remote:
         yield remote
+
+
+def _saved(image: Image.Image, format: str, **options: int) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
 
 
 def _fits(shape: Sequence[int], wanted: Sequence[int | None]) -> bool:
@@ -100,9 +106,7 @@ class VideoCodec:
             with _opened(frame) as file:
                 return file.read()
         if isinstance(frame, Image.Image):
-            buffer = io.BytesIO()
-            frame.save(buffer, self.format)
-            return buffer.getvalue()
+            return _saved(frame, self.format)
         pixels = np.asarray(frame)
         if pixels.dtype != self.dtype or not _fits(pixels.shape, self.shape[1:]):
             raise InputError(
@@ -111,7 +115,10 @@ class VideoCodec:
         check_frame_size(*pixels.shape[:2])
         if self.dtype == np.float32:  # TFDS stores a float's four bytes as RGBA.
             pixels = np.ascontiguousarray(pixels).view(np.uint8)
-        return png.encode(pixels) if self.format == "png" else jpeg.encode(pixels, 95)
+        if self.format == "png":
+            return png.encode(pixels)
+        # At this quality `jpeg.encode` takes libjpeg's faster transform, and so gives other pixels than TensorFlow.
+        return _saved(Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]), "jpeg", quality=95)
 
     def _decode_frame(self, data: bytes) -> np.ndarray:
         """As TensorFlow reads it: in the feature's channels and dtype, with no regard for EXIF."""
