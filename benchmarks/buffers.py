@@ -82,6 +82,8 @@ def measure(works: Mapping[str, Callable[[], object]], repeats: int) -> dict[str
 def compare(frames: np.ndarray, format: str, repeats: int) -> dict[str, dict[str, float]]:
     """Each side decodes its own files."""
     made = {}
+    reelpack.decode(reelpack.encode(frames[:2], format))  # Neither side's imports count.
+    peer_decode(peer_encode(frames[:2], format), format)
     times = measure(
         {
             "ours": lambda: made.update(ours=reelpack.encode(frames, format)),
