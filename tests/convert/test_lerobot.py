@@ -146,7 +146,9 @@ def test_lists_as_editors_save_them(tmp_path):
     source = build(tmp_path / "in", "v2.1")
     for file in (source / "meta").iterdir():
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
-    assert pack(source, tmp_path)[0].packed == 3
+    listed = source / "meta/episodes.jsonl"
+    listed.write_bytes(listed.read_bytes().replace(b"13", b'"13"').replace(b"20", b"20.0"))
+    assert pack(source, tmp_path)[1].table["length"].to_pylist() == LENGTHS
     (source / "meta/tasks.jsonl").write_text('{"task_index": 0, "task": "a"}\n{"task_index": 1,\n')
     with pytest.raises(reelpack.InputError, match=r"tasks\.jsonl, line 2"):
         pack(source, tmp_path)

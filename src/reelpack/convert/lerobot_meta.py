@@ -114,6 +114,7 @@ class Catalogue:
         meta = {
             name: value for name, value in row.items() if not name.startswith(("data/", "videos/", "meta/", "dataset_"))
         }
+        meta |= {name: int(row[name]) for name in ("episode_index", "length") if name in row}
         meta = {"split": next(splits, None), "robot_type": self._info.get("robot_type"), **meta}
         return Episode(index, self._file("data_path", **place("data")), videos, meta)
 
