@@ -82,10 +82,10 @@ def only_array(data: bytes) -> Iterator[tuple[IO[bytes], int]]:
 
 
 def encode_npz(array: np.ndarray) -> bytes:
-    """The file of `np.savez_compressed`, at deflate's fastest level."""
+    """The file of `np.savez_compressed`, at a level that is faster to write. Lower ones are slower to read."""
     buffer = io.BytesIO()
     with (
-        zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=4) as archive,
         archive.open("arr_0.npy", "w", force_zip64=True) as file,
     ):
         npy_format.write_array(file, array, allow_pickle=False)
