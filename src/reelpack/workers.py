@@ -1,6 +1,7 @@
 """Runs tasks on all cores or on a cluster: in a fixed order, with few in flight, and past crashes."""
 
 import os
+import secrets
 import signal
 import threading
 import time
@@ -107,6 +108,11 @@ class _Task(Generic[Job, Result]):
     replaced_by: "list[_Task[Job, Result]] | None" = None
 
 
+def _attempt(task: Callable[[], Result], _unique: str) -> Result:
+    """Dask knows a call by its arguments, and would answer a second try with the failure of the first."""
+    return task()
+
+
 def _is_lost(error: BaseException | None) -> bool:
     return isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker"  # Dask's
 
@@ -138,13 +144,14 @@ def run_in_order(
 
     def submit(jobs: Sequence[Job]) -> Future[Result]:
         nonlocal executor
+        call, unique = partial(work, jobs), secrets.token_hex(8)
         try:
-            return executor.submit(work, jobs)
+            return executor.submit(_attempt, call, unique)
         except BrokenExecutor as broken:
             if not isinstance(executor, ProcessPoolExecutor):
                 raise WorkerLostError("the executor lost a worker and takes no more tasks; run it again") from broken
             executor = spare  # One crash ends the standard pool for good. Ours run on the same machine.
-            return executor.submit(work, jobs)
+            return executor.submit(_attempt, call, unique)
 
     try:
         while True:
