@@ -17,11 +17,11 @@ import pytest
 # One thread, because with more moto checks If-Match and writes in two steps, and a race can slip between.
 _MOTO = """
 import logging, sys, threading
-from moto.server import DomainDispatcherApplication, create_backend_app
+from moto.server import create_backend_app
 from werkzeug.serving import BaseWSGIServer
 
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
-server = BaseWSGIServer("127.0.0.1", 0, DomainDispatcherApplication(lambda _: create_backend_app("s3")))
+server = BaseWSGIServer("127.0.0.1", 0, create_backend_app("s3"))
 threading.Thread(target=server.serve_forever, daemon=True).start()
 print(server.port, flush=True)
 sys.stdin.read()

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import reelpack
+from reelpack.storage import LocalPath
 
 from support import numbered, numbered_dataset, numbers_of, run_cli, stored_files
 
@@ -221,3 +222,21 @@ def test_merge_refuses_clashes_before_it_writes(path, tmp_path):
     assert not (tmp_path / "m").exists()
     with pytest.raises(reelpack.ExistsError):
         reelpack.merge([path], tmp_path / "same")
+
+
+def test_an_edit_that_loses_races_rewrites_each_index_file_once(path, monkeypatch):
+    swap, rivals = LocalPath.swap, ["a", "b", "c"]
+
+    def swap_after_a_rival(file, data, token):
+        if rivals:
+            with monkeypatch.context() as patch:
+                patch.setattr(LocalPath, "swap", swap)
+                with reelpack.create(path, mode="append") as out:
+                    out.add(rivals.pop(), {"rgb": numbered(1)}, meta={"label": 0.5})
+        return swap(file, data, token)
+
+    with reelpack.edit(path) as change:
+        change.update_meta({"v0": {"label": 7}})
+        monkeypatch.setattr(LocalPath, "swap", swap_after_a_rival)
+    assert reelpack.open(path).table["label"].to_pylist() == [7, 1, 2, 3, 0.5, 0.5, 0.5]
+    assert len(list(path.glob("index/*"))) == 5  # the first, one for each rival, and the edit's

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -197,7 +198,8 @@ def test_folder_markers_are_not_files(s3):
 def test_a_lease_is_renewed_until_clean_finds_it_stale(bucket, monkeypatch):
     numbered_dataset(url := f"{bucket}/d", [2])
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.2)
-    with pytest.raises(reelpack.StorageError, match="took this writer for dead"), reelpack.edit(url) as change:
+    with ExitStack() as editing:
+        change = editing.enter_context(reelpack.edit(url))
         change.add_field("x", reelpack.Array(), {"v0": [1, 2]})
         file, deadline = change._lease.file, time.monotonic() + 20
         made = file.stat().modified
@@ -208,5 +210,7 @@ def test_a_lease_is_renewed_until_clean_finds_it_stale(bucket, monkeypatch):
         monkeypatch.setattr(lease, "STALE_SECONDS", -60)
         assert len(reelpack.clean(url).removed) == 2
         time.sleep(0.5)  # Renewing must not bring it back.
+        with pytest.raises(reelpack.StorageError, match="took this writer for dead"):
+            editing.close()
     assert reelpack.open(url)[0].keys() == ["rgb"]
     assert not any(name.startswith("writers/") for name in files_at(url))

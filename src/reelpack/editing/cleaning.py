@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reelpack.editing.copying import copy_samples
-from reelpack.editing.rows import column_or_nulls, overlay, rewritten
+from reelpack.editing.rows import Rewrite, column_or_nulls, overlay
 from reelpack.errors import DamagedError, NotFoundError
 from reelpack.layout import lease as leases
 from reelpack.layout import manifest
@@ -92,12 +92,16 @@ def _rewrite(lease: Lease, index: Index, report: CleanReport) -> None:
             places.setdefault(part.layer, []).append(table)
             report.rewritten += 1
 
+    moves = []
+    for layer, tables in places.items():
+        new = pa.concat_tables(tables)
+        before = index.table(["key", f"_part.{layer}", "_edited"])
+        before = before.filter(pc.is_in(before["key"], keys := new["key"].combine_chunks()))
+        moves.append((Rewrite(lease, keys), partial(_moved, layer, before, new)))
+
     def change(current: Manifest) -> Manifest:
-        for layer, tables in places.items():
-            new = pa.concat_tables(tables)
-            before = index.table(["key", f"_part.{layer}", "_edited"])
-            before = before.filter(pc.is_in(before["key"], keys := new["key"].combine_chunks()))
-            current = rewritten(lease, current, keys, partial(_moved, layer, before, new))
+        for rewrite, move in moves:
+            current = rewrite.applied(current, move)
         return current
 
     if places:
@@ -122,10 +126,12 @@ def _used(root: Location, current: Manifest) -> set[str]:
     )
 
 
-def _writers(root: Location, owners: Collection[str], now: float) -> tuple[set[str], list[Location]]:
-    """The live writers, and the leases of dead ones."""
-    live, dead = set(), []
-    for owner, stat in (root / leases.FOLDER).children().items():
+def _writers(root: Location, owners: Collection[str], cleaner: Lease | None) -> tuple[set[str], list[Location]]:
+    """The other live writers, and the leases of dead ones."""
+    live, dead, found = set(), [], (root / leases.FOLDER).children()
+    own = found.pop(cleaner.owner, None) if cleaner else None
+    now = own.modified if own else time.time()  # The store's clock may not be ours.
+    for owner, stat in found.items():
         if _OWNER.fullmatch(owner):
             file = leases.lease_file(root, owner)
             # One with no files yet may be between making its lease and locking it.
@@ -145,12 +151,8 @@ def _sweep(root: Location, lease: Lease | None, report: CleanReport, leaving: Co
     """Remove what no manifest will ever name again; with no `lease`, only say what. `leaving` counts as unused."""
     # In this order: a file listed first, whose writer is found dead next, is either in the manifest read last or lost.
     files = _our_files(root)
-    own = lease and lease.file.stat()
-    live, dead = _writers(
-        root, {_owner(file_id) for file_id, _ in files.values()}, own.modified if own else time.time()
-    )
+    live, dead = _writers(root, {_owner(file_id) for file_id, _ in files.values()}, lease)
     if lease is not None:
-        live.discard(lease.owner)
         for file in dead:
             file.delete()
     used = _used(root, manifest.read(root)[0]).difference(leaving)

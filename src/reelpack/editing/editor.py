@@ -1,9 +1,9 @@
 """`reelpack.edit`: delete samples, change meta and add fields, in one commit."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import pyarrow as pa
@@ -13,14 +13,26 @@ from reelpack.codecs.inputs import is_path
 from reelpack.dataset import reader
 from reelpack.dataset.encode import plain_meta
 from reelpack.editing.new_field import NewField, PerSample, encode_field
-from reelpack.editing.rows import overlay, rewritten
-from reelpack.errors import InputError, naming
+from reelpack.editing.rows import Rewrite, overlay
+from reelpack.errors import InputError, NotFoundError, naming
 from reelpack.fields.base import Field
-from reelpack.layout import meta
+from reelpack.layout import manifest, meta
 from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest
 from reelpack.packing.join import join
-from reelpack.storage import PathLike, locate
+from reelpack.storage import Location, PathLike, locate
+
+
+def _with_keys(root: Location) -> reader.Dataset:
+    """The dataset with its keys loaded, since `clean` may remove its index files while we are at work."""
+    while True:
+        dataset = reader.open(root)
+        try:
+            dataset._snapshot.index.load_keys()
+            return dataset
+        except NotFoundError:
+            if manifest.read(root)[0].revision == dataset._snapshot.manifest.revision:
+                raise
 
 
 class Editor:
@@ -30,7 +42,7 @@ class Editor:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self._dataset = reader.open(path)
+        self._dataset = _with_keys(locate(path))
         self._root, self._schema = self._dataset._snapshot.root, self._dataset._snapshot.schema
         self._types = self._dataset._snapshot.manifest.meta
         self._deleted: set[str] = set()
@@ -46,7 +58,7 @@ class Editor:
         lease = self._lease
         try:
             if failure is None and (self._deleted or self._meta or self._fields):
-                lease.commit(self._apply)
+                lease.commit(self._change())
         finally:
             self._held = None
             lease.close()
@@ -127,33 +139,41 @@ class Editor:
         self._fields.append(new)
         self._schema = schema
 
-    def _apply(self, current: Manifest) -> Manifest:
-        with naming(self._root):
-            current = replace(current, meta=meta.widen(current.meta, self._types))
-            for new in self._fields:
-                current = new.announced(current)
-                if len(new.rows):
-                    layer = new.free_layer(self._lease, current)
-                    current = replace(current, layers=max(current.layers, layer + 1))
-                    keys = new.rows["key"].combine_chunks()
-                    current = rewritten(self._lease, current, keys, partial(new.placed, layer))
-
-        types = current.meta
-        updates = [
-            pa.table({"key": list(values), meta.column_name(name): meta.to_arrow(list(values.values()), types[name])})
-            for name, values in self._meta.items()
-            if name in types
-        ]
+    def _change(self) -> Callable[[Manifest], Manifest]:
+        """All the edits, as a function that is quick to run again if another writer commits first."""
         edited = pa.array(set().union(*self._meta.values()), pa.string())
-        updates.append(pa.table({"key": edited, "_edited": pa.repeat(current.revision + 1, len(edited))}))
         deleted = pa.array(self._deleted, pa.string())
+        rewrite = Rewrite(self._lease, pa.concat_arrays([edited, deleted]))
 
-        def change(table: pa.Table) -> pa.Table:
-            for update in updates:
-                table = overlay(table, update, types)
+        @cache
+        def placing(number: int, _layer: int) -> Rewrite:
+            return Rewrite(self._lease, self._fields[number].rows["key"].combine_chunks())
+
+        @cache
+        def update(name: str, kind: str) -> pa.Table:
+            values = self._meta[name]
+            return pa.table({"key": list(values), meta.column_name(name): meta.to_arrow(list(values.values()), kind)})
+
+        def change_rows(current: Manifest, table: pa.Table) -> pa.Table:
+            for name in self._meta:
+                if kind := current.meta.get(name):
+                    table = overlay(table, update(name, kind), current.meta)
+            stamps = pa.table({"key": edited, "_edited": pa.repeat(current.revision + 1, len(edited))})
+            table = overlay(table, stamps, current.meta)
             return table.filter(pc.invert(pc.is_in(table["key"], deleted)))
 
-        return rewritten(self._lease, current, pa.concat_arrays([edited, deleted]), change)
+        def change(current: Manifest) -> Manifest:
+            with naming(self._root):
+                current = replace(current, meta=meta.widen(current.meta, self._types))
+                for number, new in enumerate(self._fields):
+                    current = new.announced(current)
+                    if len(new.rows):
+                        layer = new.free_layer(self._lease, current)
+                        current = replace(current, layers=max(current.layers, layer + 1))
+                        current = placing(number, layer).applied(current, partial(new.placed, layer))
+            return rewrite.applied(current, partial(change_rows, current))
+
+        return change
 
 
 def edit(path: PathLike) -> Editor:

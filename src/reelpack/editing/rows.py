@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reelpack.layout import columns
-from reelpack.layout.append import read_segment, write_segment
+from reelpack.layout.append import write_segment
 from reelpack.layout.index import SegmentReader
 from reelpack.layout.lease import Lease
-from reelpack.layout.manifest import Manifest
+from reelpack.layout.manifest import Manifest, Segment
 
 
 def column_or_nulls(table: pa.Table, name: str, types: Mapping[str, str]) -> pa.ChunkedArray:
@@ -30,12 +30,24 @@ def overlay(table: pa.Table, rows: pa.Table, types: Mapping[str, str]) -> pa.Tab
     return pa.table(merged)
 
 
-def rewritten(lease: Lease, current: Manifest, keys: pa.Array, change: Callable[[pa.Table], pa.Table]) -> Manifest:
-    """The manifest after `change` of each index file that has one of `keys`."""
-    index = []
-    for segment in current.index:
-        if not pc.any(pc.is_in(SegmentReader(lease.root, segment).read(["key"], {})["key"], keys)).as_py():
-            index.append(segment)
-        elif len(table := change(read_segment(lease.root, segment, current.meta))):
-            index.append(write_segment(lease.root, lease.owner, table))
-    return replace(current, index=tuple(index))
+class Rewrite:
+    """A change to each index file that has one of `keys`.
+
+    When a commit loses a race, only files that are new by then are looked at. Redoing them all could take longer
+    than a busy writer's pauses, and so never end.
+    """
+
+    def __init__(self, lease: Lease, keys: pa.Array) -> None:
+        self._lease, self._keys = lease, keys
+        self._done: dict[Segment, Segment | None] = {}
+
+    def applied(self, current: Manifest, change: Callable[[pa.Table], pa.Table]) -> Manifest:
+        root, owner = self._lease.root, self._lease.owner
+        for segment in [segment for segment in current.index if segment not in self._done]:
+            file = SegmentReader(root, segment)
+            if pc.any(pc.is_in(file.read(["key"], {})["key"], self._keys)).as_py():
+                table = change(file.read(None, current.meta))
+                self._done[segment] = write_segment(root, owner, table) if len(table) else None
+            else:
+                self._done[segment] = segment
+        return replace(current, index=tuple(filter(None, map(self._done.get, current.index))))
