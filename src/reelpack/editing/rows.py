@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from reelpack.layout import columns
 from reelpack.layout.append import write_segment
-from reelpack.layout.index import SegmentReader
 from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest, Segment
+from reelpack.layout.segment import SegmentReader
 
 
 def column_or_nulls(table: pa.Table, name: str, types: Mapping[str, str]) -> pa.ChunkedArray:
