@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from reelpack.dataset.reader import Dataset, open
     from reelpack.dataset.sample import Sample
     from reelpack.dataset.writer import Writer, create
+    from reelpack.drawing.preview import preview
     from reelpack.editing.cleaning import CleanReport, clean
     from reelpack.editing.editor import Editor, edit
     from reelpack.editing.merging import merge
@@ -85,6 +86,7 @@ __all__ = [
     "open",
     "pack",
     "pad_or_trim",
+    "preview",
     "trajectories",
 ]
 
@@ -100,6 +102,7 @@ _HOMES = {
     "dataset.sample": ("Sample",),
     "dataset.writer": ("Writer", "create"),
     "fields.base": ("Field",),
+    "drawing.preview": ("preview",),
     "editing.cleaning": ("CleanReport", "clean"),
     "editing.editor": ("Editor", "edit"),
     "editing.merging": ("merge",),

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from reelpack.dataset.mapped import Mapped
+from reelpack.dataset.notebook import as_html
 from reelpack.dataset.sample import Sample
 from reelpack.dataset.snapshot import Snapshot
 from reelpack.dataset.stats import field_stats
@@ -41,6 +42,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset {self._snapshot.root}: {len(self)} samples with {', '.join(self.fields)}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     @property
     def fields(self) -> dict[str, Field]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from reelpack.dataset.clip import Clip, ClipReader
 from reelpack.dataset.framing import Framing, per_name
+from reelpack.dataset.notebook import as_html
 from reelpack.dataset.snapshot import Heads, Snapshot
 from reelpack.errors import InputError, naming
 from reelpack.fields.series import positions
@@ -53,6 +54,9 @@ class Sample:
 
     def __repr__(self) -> str:
         return f"<Sample {self.key!r}: {', '.join(f'{name} {list(self[name].shape)}' for name in self)}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def clip(
         self,

@@ -1,0 +1,1 @@
+"""Pictures of samples, clips and arrays, for `preview` and for the viewer."""

@@ -1,0 +1,81 @@
+"""A stored sample as panes. Its frames come from `Sample.clip`, as they do in training."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from reelpack.dataset.sample import Sample
+from reelpack.drawing.overlays import depth_span
+from reelpack.drawing.strip import Frame, Pane, Strip, fields_of, frame_of, spread
+from reelpack.errors import naming
+from reelpack.fields.boxes import Boxes
+from reelpack.fields.depth import Depth
+from reelpack.fields.mask import Mask
+from reelpack.fields.video import Video
+from reelpack.geometry import Grid
+
+_PIXELS_AT_ONCE = 1 << 24
+_SPAN_FRAMES = 5
+
+
+def _grids(sample: Sample) -> dict[str, Grid]:
+    """The stored pixels of each camera that has a picture in this sample."""
+    return {
+        camera: sample[present[0]]._grid
+        for camera, names in sample._snapshot.schema.pictures.items()
+        if (present := [name for name in names if name in sample])
+    }
+
+
+def panes_of(sample: Sample, fields: Iterable[str] | None = None) -> list[Pane]:
+    """Camera by camera, the video and then its depth. Depth has no scale until `measure_depth`."""
+    schema = sample._snapshot.schema
+    with naming(sample._snapshot.root):
+        chosen = schema.check_names(schema.fields if fields is None else fields)
+    panes = []
+    for camera, grid in _grids(sample).items():
+        size = grid.height, max(1, round(grid.width * grid.aspect))
+        names = [name for name in chosen if schema.cameras.get(name) == camera and name in sample]
+        videos, depths, masks, boxes = (
+            [name for name in names if isinstance(schema.fields[name], kind)] for kind in (Video, Depth, Mask, Boxes)
+        )
+        own = [Pane(name, "video", size) for name in videos] + [Pane(name, "depth", size) for name in depths]
+        if own := own or [Pane(name, "mask", size) for name in masks[:1]]:
+            own[0].masks, own[0].boxes = masks, boxes
+        panes += own
+    return panes
+
+
+def measure_depth(sample: Sample, panes: Sequence[Pane]) -> None:
+    """Give each depth one scale for the whole sample, so that a colour means the same in every frame."""
+    for pane in panes:
+        if pane.kind == "depth":
+            series = sample[pane.name]
+            pane.span = depth_span(series._population(series[[at]]) for at in spread(len(series), _SPAN_FRAMES))
+
+
+def read_frames(
+    sample: Sample, panes: Sequence[Pane], numbers: np.ndarray, height: int | None, others: Sequence[str] = ()
+) -> Iterator[Frame]:
+    """Whole pictures, shrunk to `height` if they are higher, or as stored for None. `others` are further fields."""
+    grids, cameras = _grids(sample), sample._snapshot.schema.cameras
+    sizes = {cameras[pane.name]: pane.size_at(height) for pane in panes if height and height < pane.size[0]}
+    regions = {camera: [0, 0, grids[camera].width, grids[camera].height] for camera in sizes}
+    pixels = sum(int(np.prod(sizes.get(cameras[pane.name], pane.size))) for pane in panes)
+    names, step = [*fields_of(panes), *others], max(1, _PIXELS_AT_ONCE // max(1, pixels))
+    for start in range(0, len(numbers), step):
+        clip = sample.clip(numbers[start : start + step], fields=names, size=sizes, region=regions)
+        for slot in range(len(clip["frames"])):
+            yield frame_of(clip, names, slot)
+
+
+def sample_strip(sample: Sample, fields: Iterable[str] | None) -> Strip:
+    panes, times = panes_of(sample, fields), sample.times
+    measure_depth(sample, panes)
+    return Strip(
+        sample.key,
+        panes,
+        np.arange(len(times)),
+        times - times[0],
+        lambda numbers, height: read_frames(sample, panes, numbers, height),
+    )

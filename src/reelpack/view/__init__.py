@@ -1,0 +1,1 @@
+"""The browser viewer: a read-only server, and the page in `static/`."""

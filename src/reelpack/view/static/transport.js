@@ -1,0 +1,86 @@
+// The player's controls, by pointer and by keyboard.
+
+import { el, fill, icon, iconButton } from "./dom.js";
+import { whole } from "./format.js";
+
+const SPEEDS = [0.1, 0.25, 0.5, 1, 2, 4];
+
+// These choices carry over from one sample to the next.
+const hiddenFields = new Set();
+let speed = 1;
+
+export const KEYS = [
+  ["Space", "play or pause"],
+  ["← →", "one frame; ten with Shift"],
+  ["Home End", "first or last frame"],
+  ["1…9", "switch an overlay"],
+  ["[ ]", "previous or next sample"],
+  ["Esc", "back to the grid"],
+];
+
+function overlaySwitch([field, layer]) {
+  const button = el("button.switch", { role: "switch" }, el("i"), el("span", {}, field));
+  const apply = () => {
+    layer.hidden = hiddenFields.has(field);
+    button.ariaChecked = !layer.hidden;
+  };
+  button.onclick = () => {
+    if (!hiddenFields.delete(field)) hiddenFields.add(field);
+    apply();
+  };
+  apply();
+  return button;
+}
+
+/** `actions` are further keys, each with its function. */
+export function transport(player, layers, actions, signal) {
+  const last = player.times.length - 1;
+  const play = el("button.square.primary", { onclick: () => player.toggle(), disabled: !last });
+  const scrub = el("input.scrub", { type: "range", max: last, "aria-label": "Frame" });
+  scrub.oninput = () => player.seek(scrub.valueAsNumber);
+  const number = el("b.number", { style: { "min-width": `${whole(last).length}ch` } });
+  const time = el("span.time");
+  const quality = el("span.quality", { title: "Moving frames travel as JPEG. A frame at rest has exactly the pixels that training reads." });
+  const speeds = el("select", { "aria-label": "Speed" }, SPEEDS.map((value) => el("option", { value }, `${value}×`)));
+  speeds.value = player.speed = speed;
+  speeds.onchange = () => (player.speed = speed = Number(speeds.value));
+  const switches = layers.map(overlaySwitch);
+
+  const follow = () => {
+    scrub.value = player.target;
+    scrub.style.setProperty("--done", `${(100 * player.target) / (last || 1)}%`);
+  };
+  player.on("state", () => {
+    play.title = play.ariaLabel = player.playing ? "Pause" : "Play";
+    fill(play, icon(player.playing ? "pause" : "play"));
+    follow();
+  });
+  player.on("frame", (frame) => {
+    number.textContent = whole(frame.number);
+    time.textContent = `${player.times[frame.number].toFixed(3)} s`;
+    quality.textContent = frame.exact && frame.images.length ? "exact pixels" : "";
+    follow();
+  });
+
+  const keys = {
+    " ": () => player.toggle(),
+    ArrowLeft: ({ shiftKey }) => player.step(shiftKey ? -10 : -1),
+    ArrowRight: ({ shiftKey }) => player.step(shiftKey ? 10 : 1),
+    Home: () => player.seek(0),
+    End: () => player.seek(last),
+    ...Object.fromEntries(switches.map((button, at) => [at + 1, () => button.click()])),
+    ...actions,
+  };
+  const onKey = (event) => {
+    // Some keyboards type brackets with Alt or AltGr.
+    const modified = event.metaKey || ((event.ctrlKey || event.altKey) && !"[]".includes(event.key));
+    if (modified || !keys[event.key]) return;
+    event.preventDefault();
+    keys[event.key](event);
+  };
+  addEventListener("keydown", onKey, { signal });
+
+  const steps = [iconButton("back", "Previous frame", () => player.step(-1)), iconButton("forward", "Next frame", () => player.step(1))];
+  const position = el("span.position", {}, el("span", {}, "frame ", number, ` / ${whole(last)}`), time, quality);
+  return el("div.transport", {}, scrub, el("div.controls", {}, play, steps, position, el("div.options", {}, switches, speeds)));
+}
