@@ -27,5 +27,5 @@ def from_options(name: str, options: Mapping[str, Any]) -> Field:
         raise VersionError(f"field {name!r} is of the kind {options.get('kind')!r}; upgrade reelpack to read it")
     try:
         return kind(**{own.name: options[own.name] for own in dataclasses.fields(kind) if own.name in options})
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise DamagedError(f"the manifest's field {name!r} is damaged ({error}); restore it from a copy") from error

@@ -41,7 +41,8 @@ class BoxesSeries(Series):
     def table(self) -> pa.Table:
         """A row per box, by frame: `frame`, `track`, `xyxy` in stored pixels, and the further columns."""
         columns = self._columns(self._all_rows)
-        return pa.table({name: _to_arrow(values) for name, values in columns.items()})
+        with Reading(self._subject):
+            return pa.table({name: _to_arrow(values) for name, values in columns.items()})
 
     def track(self, track: int) -> dict[str, np.ndarray]:
         """The columns of one track's boxes, by frame."""

@@ -121,14 +121,13 @@ class Index:
         return hashed
 
     def load_keys(self) -> None:
-        self.column("key")
         self.find("")
 
     def find(self, key: str) -> int | None:
-        hashed, wanted = self._hashed_rows, columns.key_hash(key)
+        hashed, keys, wanted = self._hashed_rows, self.column("key"), columns.key_hash(key)
         at = int(hashed.searchsorted(np.uint64(wanted << 32)))
         while at < self.rows and (entry := int(hashed[at])) >> 32 == wanted:
-            if self.key(entry & 0xFFFFFFFF) == key:
+            if keys[entry & 0xFFFFFFFF].as_py() == key:
                 return entry & 0xFFFFFFFF
             at += 1
         return None
