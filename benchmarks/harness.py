@@ -37,9 +37,10 @@ def _figure(value: float) -> str:
     return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2 if abs(value) >= 1 else 3}f}"
 
 
-def arguments(description: str | None) -> argparse.ArgumentParser:
+def arguments(description: str | None, *, videos: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("folder", type=Path, help="a folder of .mp4 clips, each of 64 frames or more")
+    if videos:
+        parser.add_argument("folder", type=Path, help="a folder of .mp4 clips, each of 64 frames or more")
     parser.add_argument("--quick", action="store_true", help="a short run, for rough figures")
     parser.add_argument("--work", type=Path, help="keep sources and peers' files here; ours are always packed anew")
     parser.add_argument("--json", type=Path, help="save the figures here")
@@ -49,9 +50,10 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 def run(parser: argparse.ArgumentParser, benchmark: Callable[[argparse.Namespace, Report], None]) -> None:
     """Call `benchmark` with the arguments, which gain `videos` and an empty folder `scratch`."""
     args, report = parser.parse_args(), Report()
-    args.videos = sorted(args.folder.resolve().glob("*.mp4"))
-    if not args.videos:
-        parser.error(f"there is no .mp4 file in {args.folder}")
+    if "folder" in args:
+        args.videos = sorted(args.folder.resolve().glob("*.mp4"))
+        if not args.videos:
+            parser.error(f"there is no .mp4 file in {args.folder}")
     machine = {"platform": platform.platform(), "cores": os.cpu_count(), "load at start": round(os.getloadavg()[0], 1)}
     print(", ".join(f"{name}: {value}" for name, value in machine.items()))
     with tempfile.TemporaryDirectory() as scratch:
