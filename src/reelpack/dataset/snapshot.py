@@ -36,9 +36,9 @@ def _after_fork() -> None:
 
 
 def _before_fork() -> None:
-    """Columns of a large index that are loaded now are shared; each worker would else load its own copy."""
+    """Columns that are loaded now are shared. Only a small index is not worth a wait for a server."""
     for snapshot in list(_OPEN):
-        if not snapshot.index.is_small and not snapshot._is_loaded:
+        if not snapshot._is_loaded and not (snapshot.index.is_small and snapshot.root.remote):
             with contextlib.suppress(Error):  # The worker that needs them meets it again.
                 snapshot._load()
 
@@ -159,5 +159,4 @@ class Snapshot:
         self._is_loaded = True
         places = [name for layer in range(self.manifest.layers) for name in head_columns(layer)]
         self.index.table(["key", *places, *map(column_name, self.manifest.meta if self._meta is None else self._meta)])
-        if not self.index.is_small:
-            self.index.load_keys()
+        self.index.load_keys()
