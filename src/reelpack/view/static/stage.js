@@ -5,13 +5,12 @@ import { el, fill } from "./dom.js";
 import { figure, rgb } from "./format.js";
 import { Probe } from "./probe.js";
 
-function paint(canvas, bitmap) {
+/** Hands the pixels over with no copy. Without a bitmap, the canvas becomes clear. */
+function paint(canvas, bitmap = null) {
   if (bitmap && (canvas.width !== bitmap.width || canvas.height !== bitmap.height)) {
     Object.assign(canvas, { width: bitmap.width, height: bitmap.height });
   }
-  const context = canvas.getContext("2d");
-  context.clearRect(0, 0, canvas.width, canvas.height);
-  if (bitmap) context.drawImage(bitmap, 0, 0);
+  canvas.getContext("bitmaprenderer").transferFromImageBitmap(bitmap);
 }
 
 function box({ xyxy, label, colour }) {
