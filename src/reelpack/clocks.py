@@ -21,7 +21,10 @@ _ROUNDING = 1_000
 def from_seconds(seconds: Any) -> np.ndarray:
     """A clock from the seconds a user gives."""
     try:
-        values = np.asarray(seconds, dtype=np.float64)
+        values = np.asarray(seconds)
+        if values.dtype.kind in "mM":
+            values = (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
+        values = values.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"times must be numbers of seconds ({error})") from error
     if values.ndim != 1:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
@@ -49,10 +50,24 @@ def files_in(folder: Location, suffixes: Collection[str]) -> list[Location]:
     return [file for file in files if file.suffix in suffixes]
 
 
+def _check_one_sequence(files: list[Location]) -> None:
+    """Refuse `0.color.jpg` beside `0.depth.png`, which would become alternating frames."""
+    if len(files) < 2 * len({re.sub("[0-9]+", "", file.name) for file in files}):
+        return  # The names follow no pattern.
+    by_number: dict[tuple[str, ...], Location] = {}
+    for file in files:
+        if (other := by_number.setdefault(tuple(re.findall("[0-9]+", file.stem)), file)) != file:
+            raise InputError(
+                f"{file.parent}: it holds several sequences, such as {other.name!r} and {file.name!r}; "
+                "give each a folder of its own or, from Python, pass a list of files"
+            )
+
+
 def items_of(value: Any, suffixes: Collection[str]) -> Iterable[Any]:
     """The frames of a sequence: a folder's files, an array's rows, or whatever an iterable gives."""
     if is_path(value) and (folder := locate(value)).is_folder():
         if files := files_in(folder, suffixes):
+            _check_one_sequence(files)
             return files
         raise InputError(f"{folder}: the folder holds no file ending in {', '.join(suffixes)}")
     if is_file(value):

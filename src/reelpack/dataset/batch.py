@@ -78,10 +78,11 @@ def even_out(items: Sequence[Any], fields: Mapping[str, Field], name: object = N
             return _pad_boxes(items)
         if any(not isinstance(item, Mapping) or item.keys() != first.keys() for item in items):
             raise InputError(f"the items of one batch must all have the keys {listing(first)}")
-        columns = {}
+        columns: dict[Any, Sequence[Any]] = {}
         for key in first:
+            values = [item[key] for item in items]
             with naming(f"{key!r}"):
-                columns[key] = even_out([item[key] for item in items], {} if name == "valid" else fields, key)
+                columns[key] = values if name == "meta" else even_out(values, {} if name == "valid" else fields, key)
         return [{key: column[at] for key, column in columns.items()} for at in range(len(items))]
     if isinstance(first, tuple) and first:
         return list(zip(*(even_out(column, fields) for column in zip(*items, strict=True)), strict=True))
@@ -93,6 +94,8 @@ def even_out(items: Sequence[Any], fields: Mapping[str, Field], name: object = N
 def _stack_meta(values: Sequence[Any]) -> Any:
     present = [value for value in values if value is not None]
     if present and all(isinstance(value, Number) for value in present):
+        if len(present) < len(values) and any(float(value) != value for value in present if isinstance(value, int)):
+            return list(values)  # NaN would make floats of them, and lose their last digits.
         return np.array([math.nan if value is None else value for value in values])
     return list(values)
 

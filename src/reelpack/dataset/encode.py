@@ -81,10 +81,13 @@ def _encode_field(schema: Schema, name: str, draft: Draft, settled: Mapping[str,
     if camera and camera in settled and (grid := settled[camera].grid):
         x, y = settled[camera].scale
         setting = Setting(scale=(x, y), source_size=(round(grid.height / y), round(grid.width / x)), fps=draft.fps)
-    followed = None
+    followed, other = None, _followed(schema, name, value, settled)
     if draft.times.get(name) is not None:
-        setting = dataclasses.replace(setting, times=clocks.from_seconds(draft.times[name]))
-    elif (other := _followed(schema, name, value, settled)) is not None:
+        times = clocks.from_seconds(draft.times[name])
+        setting = dataclasses.replace(setting, times=times)
+        # The very same times are the same clock: values then go together by position, even where a time repeats.
+        other = next((own for own in settled if np.array_equal(settled[own].times, times)), None)
+    if other is not None:
         followed = settled[other]
         setting = dataclasses.replace(setting, times=followed.times, kept=followed.kept, clock=repr(other))
     encoded = schema.fields[name]._encode(value, setting)

@@ -1,5 +1,6 @@
 """What a `Loader`, or PyTorch's `DataLoader`, draws from."""
 
+import json
 import math
 import operator
 import warnings
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from reelpack.dataset.batch import even_out
 from reelpack.dataset.clip import Allocator, fresh
 from reelpack.errors import InputError, OutOfRangeError
+from reelpack.fields.indexing import is_one
 from reelpack.options import whole
 from reelpack.order import Schedule
 
@@ -23,6 +25,13 @@ class Draw(NamedTuple):
     item: int
     seed: int = 0
     epoch: int = 0
+
+
+def _for_torch(value: Any, kind: str, gaps: bool) -> Any:
+    """Meta that PyTorch's collation takes whole: it refuses None, transposes lists and rounds mixed numbers."""
+    if kind in ("int", "float", "bool"):
+        return value if not gaps else math.nan if value is None else float(value)
+    return value or "" if kind == "text" else json.dumps(value, ensure_ascii=False)
 
 
 class Items(ABC):
@@ -68,6 +77,8 @@ class Items(ABC):
 
     def __getitem__(self, which: int | Draw) -> Any:
         """An item. A plain number always gives the same one; `sampler` gives a new one each epoch."""
+        if not isinstance(which, tuple) and not is_one(which):
+            raise InputError(f"an item is chosen by one number, not {which!r:.60}; for batches, use a Loader")
         draw = Draw(*which) if isinstance(which, tuple) else Draw(operator.index(which))
         if not -len(self) <= draw.item < len(self):
             raise OutOfRangeError(f"item {draw.item} is out of range: there are {len(self)}")
@@ -77,10 +88,11 @@ class Items(ABC):
         """Called by PyTorch's `DataLoader`, whose collation refuses None and uneven shapes."""
         items = self._even_out([self[one] for one in which])
         types = self._dataset._snapshot.manifest.meta
-        for item in items:
-            if isinstance(item, dict) and isinstance(meta := item.get("meta"), dict):
-                blanks = {name: math.nan if types.get(name) in ("int", "float", "bool") else "" for name in meta}
-                item["meta"] = {name: blanks[name] if value is None else value for name, value in meta.items()}
+        metas = [item["meta"] for item in items if isinstance(item, dict) and isinstance(item.get("meta"), dict)]
+        for name in metas[0].keys() & types.keys() if metas else ():
+            gaps = any(meta[name] is None for meta in metas)
+            for meta in metas:
+                meta[name] = _for_torch(meta[name], types[name], gaps)
         return items
 
     def sampler(

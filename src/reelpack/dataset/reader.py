@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -15,7 +14,7 @@ from reelpack.dataset.snapshot import Snapshot
 from reelpack.dataset.stats import field_stats
 from reelpack.errors import InputError, OutOfRangeError, UnknownKeyError, naming
 from reelpack.fields.base import Field
-from reelpack.fields.series import positions
+from reelpack.fields.indexing import is_one, positions
 from reelpack.layout import manifest, meta
 from reelpack.layout.index import Index
 from reelpack.options import listing
@@ -89,13 +88,13 @@ class Dataset:
             return row
         return None if (position := int(self._positions[row])) < 0 else position
 
-    def _position(self, which: object) -> int:
+    def _position(self, which: Any) -> int:
         if isinstance(which, str):
             if (position := self._find(which)) is None:
                 example = f"; keys look like {self[0].key!r}" if len(self) else ""
                 raise UnknownKeyError(f"{self._snapshot.root}: no sample has the key {which!r}{example}")
             return position
-        if not isinstance(which, Integral) and not hasattr(which, "__index__"):
+        if not is_one(which):
             raise InputError(f"a sample is chosen by its key or position, not {which!r:.60}; for several, use select")
         if not -len(self) <= (position := which.__index__()) < len(self):
             raise OutOfRangeError(f"{self._snapshot.root}: sample {position} is out of range: there are {len(self)}")
@@ -151,10 +150,8 @@ class Dataset:
             values = meta.plain(list(value) if isinstance(value, set | frozenset | range) else value)
             values = values if isinstance(values, list) else [values]
             try:
-                wanted = pa.array(values)
-                if pa.types.is_string(wanted.type) != pa.types.is_string(column.type) and wanted.null_count < len(
-                    wanted
-                ):
+                wanted = pa.array(values, column.type if all(own is None for own in values) else None)
+                if pa.types.is_string(wanted.type) != pa.types.is_string(column.type):
                     raise pa.ArrowTypeError
                 keep &= pc.is_in(column, wanted).to_numpy()
             except pa.ArrowException as error:
@@ -189,7 +186,7 @@ class Dataset:
         """
         with naming(self._snapshot.root):
             self._snapshot.schema.check_names([field])
-        return field_stats(self, field, list(quantiles))
+        return field_stats(self, field, quantiles)
 
 
 def open(path: PathLike) -> Dataset:

@@ -10,7 +10,7 @@ from reelpack.dataset.framing import Framing, per_name
 from reelpack.dataset.notebook import as_html
 from reelpack.dataset.snapshot import Heads, Snapshot
 from reelpack.errors import InputError, naming
-from reelpack.fields.series import positions
+from reelpack.fields.indexing import positions
 from reelpack.geometry import SizeLike, as_fill, as_region
 
 
@@ -96,7 +96,7 @@ class Sample:
             reader = ClipReader(
                 self._snapshot, fields=fields, size=size, flip=flip, offsets=offsets, align=align, tolerance=tolerance
             )
-            chosen = positions(slice(None) if frames is None else [frames] if np.isscalar(frames) else frames, length)
+            chosen = positions(slice(None) if frames is None else frames, length)
             given = per_name("region", region, reader.cameras, "cameras")
             regions = {camera: as_region(own, len(chosen)) for camera, own in given.items()}
             if reader.offsets and (not len(chosen) or any(len(boxes) > 1 for boxes in regions.values())):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,8 @@ def _pieces(samples: Iterable[Sample], field: str) -> Iterator[np.ndarray]:
 
 
 def field_stats(samples: Iterable[Sample], field: str, quantiles: Sequence[float]) -> dict[str, Any]:
-    if not all(0 <= quantile <= 1 for quantile in quantiles):
-        raise InputError(f"quantiles must lie from 0 to 1, not {quantiles!r}")
+    if not np.iterable(quantiles) or not all(isinstance(own, Real) and 0 <= float(own) <= 1 for own in quantiles):
+        raise InputError(f"quantiles must be a list of numbers from 0 to 1, not {quantiles!r}")
     rng, held, held_size, share = np.random.default_rng(0), list[np.ndarray](), 0, 1.0
     rows = 0
     count, mean, squares = np.zeros(3)

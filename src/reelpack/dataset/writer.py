@@ -1,5 +1,7 @@
 """Writing a dataset from Python, one sample at a time."""
 
+import os
+import threading
 import time
 import warnings
 from collections.abc import Mapping
@@ -25,16 +27,24 @@ class Writer:
     """Adds samples to a dataset. Get one from `reelpack.create`, and use it in a `with` block.
 
     Samples are committed about once a minute, by `commit`, and when the block ends, also if it ends in an error.
+    Several threads may add at once, and then encode at once.
     """
 
     def __init__(self, target: Target) -> None:
-        self._target = target
+        self._target, self._process = target, os.getpid()
         self._types, self._items = target.index.manifest.meta, target.index.manifest.items
         self._keys: set[str] = set()
         self._records: list[Record] = []
         self._receipts: list[Receipt] = []  # written, but their commit failed
         self._waiting_bytes, self._waiting_since = 0, 0.0
         self._closed = False
+        self._lock = threading.RLock()
+
+    def __del__(self) -> None:
+        if (self._records or self._receipts) and os.getpid() == self._process:
+            lost = len(self._records) + sum(len(receipt.table) for receipt in self._receipts)
+            message = f"{self._target.root}: {lost} samples were never committed; use the writer in a `with` block"
+            warnings.warn(message, stacklevel=1)
 
     def __enter__(self) -> Self:
         return self
@@ -67,54 +77,64 @@ class Writer:
             meta: One value per name: text, a number, a boolean, or a list or dict of them.
             fps: The rate of leading frames that come with no times, such as an array; 30 by default.
         """
-        if self._closed:
-            raise InputError(f'{self._target.root}: the writer is closed; create one with mode="append" to go on')
         key = check_key(key)
-        if self._records and (
+        subject = f"{self._target.root}: sample {key!r}"
+        with self._lock:
+            if self._is_due():
+                self.commit()
+        with naming(subject):
+            self._check_takes(key)
+            draft = Draft(values, {} if times is None else times, {} if meta is None else meta, fps)
+            record, notes = encode_sample(self._target.schema, key, draft)
+        for note in notes:
+            warnings.warn(f"sample {key!r}: {note}", stacklevel=2)
+        with self._lock, naming(subject):
+            self._check_takes(key)
+            types = meta_types.widen(self._types, meta_types.types_of(record.meta, self._types))
+            self._types, self._items = types, agree(self._items, record.items)
+            if not self._records:
+                self._waiting_since = time.monotonic()
+            self._records.append(record)
+            self._keys.add(key)
+            self._waiting_bytes += record.size
+
+    def _check_takes(self, key: str) -> None:
+        if self._closed:
+            raise InputError('the writer is closed; create one with mode="append" to go on')
+        if key in self:
+            raise InputError("this key is already in the dataset; test with `key in writer`, or use another key")
+
+    def _is_due(self) -> bool:
+        return bool(self._records) and (
             self._waiting_bytes >= _PART_BYTES
             or len(self._records) >= _PART_SAMPLES
             or time.monotonic() - self._waiting_since >= _PART_SECONDS
-        ):
-            self.commit()
-        with naming(f"{self._target.root}: sample {key!r}"):
-            if key in self:
-                raise InputError("this key is already in the dataset; test with `key in writer`, or use another key")
-            draft = Draft(values, {} if times is None else times, {} if meta is None else meta, fps)
-            record, notes = encode_sample(self._target.schema, key, draft)
-            types = meta_types.widen(self._types, meta_types.types_of(record.meta, self._types))
-            items = agree(self._items, record.items)
-        for note in notes:
-            warnings.warn(f"sample {key!r}: {note}", stacklevel=2)
-        if not self._records:
-            self._waiting_since = time.monotonic()
-        self._types, self._items = types, items
-        self._records.append(record)
-        self._keys.add(key)
-        self._waiting_bytes += record.size
+        )
 
     def commit(self) -> None:
         """Make all samples added so far durable and visible. If the disk is full, free some space and call it again."""
         target = self._target
-        if self._records:
-            self._receipts += write_parts(target.root, target.owner, enumerate(self._records), self._types)
-            self._records, self._waiting_bytes = [], 0
-        if self._receipts:
-            taken = target.append(self._receipts)
+        with self._lock:
+            if self._records:
+                self._receipts += write_parts(target.root, target.owner, enumerate(self._records), self._types)
+                self._records, self._waiting_bytes = [], 0
+            taken = target.append(self._receipts) if self._receipts else []
             self._receipts = []
-            if taken:
-                raise ExistsError(
-                    f"{target.root}: another writer added {listing(taken)} first, and theirs stay; "
-                    "all other samples were committed"
-                )
+        if taken:
+            raise ExistsError(
+                f"{target.root}: another writer added {listing(taken)} first, and theirs stay; "
+                "all other samples were committed"
+            )
 
     def close(self) -> None:
         """Commit, and take no more samples."""
-        try:
-            self.commit()
-        finally:
-            if not (self._records or self._receipts):
-                self._closed = True
-                self._target.close()
+        with self._lock:
+            try:
+                self.commit()
+            finally:
+                if not (self._records or self._receipts):
+                    self._closed = True
+                    self._target.close()
 
 
 def create(path: PathLike, fields: Mapping[str, Field] | None = None, *, mode: str = "create") -> Writer:

@@ -1,5 +1,6 @@
 """Array: numbers of any shape, such as actions, joint angles or IMU readings."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ from reelpack.options import check_choice, whole
 def as_numbers(value: Any) -> np.ndarray:
     try:
         values = np.asarray(list(value) if isinstance(value, Iterator) else value)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"it is not an array of numbers with one shape ({error})") from error
     if values.dtype.kind not in "biufc":
         raise InputError(f"it must hold numbers, not {values.dtype}; text belongs in meta")
@@ -102,6 +103,8 @@ class Array(Field):
             a not in (None, b) for a, b in zip(shape, values.shape[1:], strict=True)
         ):
             raise InputError(f"a value has shape {list(values.shape[1:])} but the field's is {shape}")
+        if self.names is not None and len(self.names) not in (math.prod(values.shape[1:]), *values.shape[1:]):
+            raise InputError(f"a value has shape {list(values.shape[1:])} but the field has {len(self.names)} names")
         return encode_rows(values, setting, {"dtype": values.dtype.name, "shape": shape})
 
     def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> np.ndarray:

@@ -31,7 +31,7 @@ def _by_name(value: Any) -> dict[str, Any]:
 
 def _column(given: Any) -> tuple[np.ndarray, list[str] | None]:
     """Numbers; or, for text, each row's place among the distinct labels."""
-    if getattr(given, "dtype", np.dtype(object)).kind not in "biufc":
+    if not hasattr(given, "dtype") or getattr(given.dtype, "kind", "f") not in "biufc":  # A tensor's has no kind.
         given = given.to_pylist() if hasattr(given, "to_pylist") else list(given) if np.iterable(given) else given
         if isinstance(given, list) and given and all(isinstance(item, str) for item in given):
             labels = sorted({check_text(str(item)) for item in given})

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from reelpack.fields.rows import number_type, read_rows, write_rows
 from reelpack.fields.series import Allocate, Reading, Series
 from reelpack.geometry import View
 from reelpack.layout.record import Content
+from reelpack.lazy import lazy
 from reelpack.options import listing
 
 Dense = dict[str, np.ndarray]
@@ -59,7 +59,7 @@ class BoxesSeries(Series):
     def dtype(self) -> np.dtype:
         return np.dtype(np.float32)
 
-    @cached_property
+    @lazy
     def _row_type(self) -> np.dtype:
         columns = self._stored.attributes["columns"]
         return np.dtype([(name, number_type(dtype), tuple(shape)) for name, dtype, shape in columns])
@@ -67,7 +67,7 @@ class BoxesSeries(Series):
     def _rows(self, wanted: np.ndarray) -> np.ndarray:
         return read_rows(self._stored, wanted, self._count, self._row_type, ())
 
-    @cached_property
+    @lazy
     def _count(self) -> int:
         starts = self._stored.arrays["starts"]
         if starts[0] or (np.diff(starts) < 0).any() or starts[-1] * self._row_type.itemsize > limits.CHUNK_BYTES:
@@ -165,7 +165,12 @@ class Boxes(CameraField):
         }
         content = Content([file], {"codec": "rows", "columns": columns, "labels": labels, "block": per_block}, arrays)
         further = [column for column in columns[len(OWN_COLUMNS) :] if column[0] not in labels]
-        return Encoded(content, setting.times_for(length), setting.kept, items={"first_columns": further})
+        fixed: dict[str, Any] = {
+            f"column {name}": "text" if name in labels else f"numbers {list(shape)}"
+            for name, _, shape in columns[len(OWN_COLUMNS) :]
+        }
+        fixed["first_columns"] = further
+        return Encoded(content, setting.times_for(length), setting.kept, items=fixed)
 
     def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> Dense:
         columns: list[Any] = [["xyxy", "float32", [4]], ["present", "bool", []], *items.get("first_columns", ())]

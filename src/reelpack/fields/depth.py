@@ -90,5 +90,9 @@ class Depth(MapField):
         encode, error = depth.Encoder(), self.relative_error
         return encode if error is None else lambda frame: encode(depth.coarsen(frame, error, self._markers))
 
+    def _fixed(self, dtype: str, shape: list[int]) -> dict[str, Any]:
+        # Floats among integers of a scaled field are most likely metres already.
+        return {} if self.scale == 1 else {"dtype": "uint16" if dtype == "uint16" else "float"}
+
     def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> np.ndarray:
         return np.zeros((count, *size), np.float32)

@@ -84,6 +84,10 @@ class MapField(CameraField):
     @abstractmethod
     def _encoder(self) -> Callable[[np.ndarray], bytes]: ...
 
+    @abstractmethod
+    def _fixed(self, dtype: str, shape: list[int]) -> dict[str, Any]:
+        """What the first sample settles for all."""
+
     def _items(self, value: Any) -> Iterable[Any]:
         if inputs.is_file(value) and not (inputs.is_path(value) and locate(value).is_folder()):
             # One file holds one frame or, as an NPY may, all of them.
@@ -117,5 +121,6 @@ class MapField(CameraField):
         assert form is not None
         dtype, shape = form
         content = Content([File.of_chunks(self._kind, chunks)], {"codec": self._kind, "dtype": dtype, "shape": shape})
-        notes = {"first_dtype": dtype, "first_axes": len(shape)}
-        return Encoded(content, setting.times_for(len(chunks)), setting.kept, Grid(*shape[-2:]), items=notes)
+        return Encoded(
+            content, setting.times_for(len(chunks)), setting.kept, Grid(*shape[-2:]), items=self._fixed(dtype, shape)
+        )

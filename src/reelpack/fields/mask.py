@@ -15,6 +15,8 @@ from reelpack.fields.rows import number_type
 from reelpack.fields.series import Allocate
 from reelpack.geometry import View
 
+_OBJECTS = "[T, N, H, W]"
+
 
 class MaskSeries(MapSeries):
     def _decode(self, data: Bytes, out: np.ndarray) -> None:
@@ -50,8 +52,11 @@ class Mask(MapField):
     def _encoder(self) -> Callable[[np.ndarray], bytes]:
         return runs.encode
 
+    def _fixed(self, dtype: str, shape: list[int]) -> dict[str, Any]:
+        return {"form": _OBJECTS if len(shape) == 3 else "[T, H, W]", "first_dtype": dtype}
+
     def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> np.ndarray:
-        objects = (0,) if items.get("first_axes") == 3 else ()
+        objects = (0,) if items.get("form") == _OBJECTS else ()
         return np.zeros((count, *objects, *size), number_type(items.get("first_dtype", "bool")))
 
     def _padded_axes(self, dimensions: int) -> tuple[int, ...]:

@@ -3,13 +3,15 @@
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from numbers import Real
 from typing import Any
 
 import av
 import numpy as np
 
 from reelpack import clocks, limits
-from reelpack.errors import DamagedError, Error, InputError, NotFoundError, OutOfRangeError
+from reelpack.errors import DamagedError, Error, InputError, NotFoundError, naming
+from reelpack.fields.indexing import is_one, positions, split
 from reelpack.geometry import Grid, View, check_frame_size
 from reelpack.layout.memory import too_large
 from reelpack.layout.stored import StoredField
@@ -55,25 +57,6 @@ class Reading:
             raise too_large(self._subject, error) from error
         elif isinstance(error, _NONSENSE):
             raise DamagedError(f"{self._subject}: its stored tables make no sense ({error!r}){advice}") from error
-
-
-def positions(index: Any, length: int, what: str = "frame") -> np.ndarray:
-    """A slice, a range, a list or a boolean mask as int64 positions from 0."""
-    if isinstance(index, slice):
-        return np.arange(*index.indices(length))
-    if isinstance(index, range) and len(index) > length:
-        index = index[: length + 1] if abs(index[-1]) > length else index  # out of range: no need to spell it out
-    chosen = np.asarray(list(index) if isinstance(index, Iterator) else index)
-    if chosen.dtype == bool and chosen.shape == (length,):
-        return np.flatnonzero(chosen)
-    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
-        raise InputError(
-            f"choose {what}s with a slice, a list of whole numbers or a mask of length {length}, not {index!r:.60}"
-        )
-    if len(outside := chosen[(chosen < -length) | (chosen >= length)]):
-        raise OutOfRangeError(f"{what} {outside[0]} is out of range: there are {length}")
-    chosen = chosen.astype(np.int64)
-    return np.where(chosen < 0, chosen + length, chosen)
 
 
 class Series(ABC):
@@ -128,28 +111,26 @@ class Series(ABC):
 
     def between(self, start: float, stop: float) -> tuple[np.ndarray, Any]:
         """The times (float64 seconds) and the values from `start` up to but not including `stop`, at their own rate."""
-        if not start <= stop:
+        if not (isinstance(start, Real) and isinstance(stop, Real) and float(start) <= float(stop)):
             raise InputError(f"{self._subject}: between takes seconds from start to stop, not {start!r} to {stop!r}")
         times = self.times
         # Half a microsecond early, so that rounding cannot put a value on the wrong side of its own time.
-        first, last = times.searchsorted([start - 5e-7, stop - 5e-7])
+        first, last = times.searchsorted([float(start) - 5e-7, float(stop) - 5e-7])
         return times[first:last], self[first:last]
 
     def __getitem__(self, index: Any) -> Any:
         """A number gives one value. A slice or a list, in any order and with repeats or negatives, gives a stack."""
-        if isinstance(index, tuple) and index:
-            if index[0] is Ellipsis:
-                return self[:][index]
-            return self[index[0]][
-                index[1:] if np.ndim(index[0]) == 0 and not isinstance(index[0], slice) else (slice(None), *index[1:])
-            ]
-        single = (
-            not isinstance(index, slice | range | list | Iterator) and index is not Ellipsis and np.ndim(index) == 0
-        )
+        with naming(self._subject):
+            chosen, within = split(index)
+            frames = positions(chosen, len(self))
         with Reading(self._subject):
-            frames = positions([index] if single else slice(None) if index is Ellipsis else index, len(self))
             values = self._read(frames)
-        return self._first(values) if single else values
+        if within:
+            try:
+                values = np.ascontiguousarray(values[(slice(None), *within)])
+            except (IndexError, TypeError, KeyError, ValueError) as error:
+                raise InputError(f"{self._subject}: it cannot be indexed by {index!r:.60} ({error})") from error
+        return self._first(values) if is_one(chosen) else values
 
     def _first(self, values: Any) -> Any:
         return values[0]

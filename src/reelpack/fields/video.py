@@ -5,7 +5,6 @@ from array import array
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -25,6 +24,7 @@ from reelpack.fields.base import Encoded, Field, Setting
 from reelpack.fields.series import Allocate, Series
 from reelpack.geometry import Grid, Regions, View, Window
 from reelpack.layout.record import Content, File
+from reelpack.lazy import lazy
 from reelpack.options import check_choice, positive, whole
 from reelpack.storage import locate
 
@@ -46,7 +46,7 @@ class VideoSeries(Series):
     def dtype(self) -> np.dtype:
         return np.dtype(np.uint8)
 
-    @cached_property
+    @lazy
     def _table(self) -> PacketTable:
         return PacketTable.from_stored(self._stored.attributes, self._stored.arrays)
 

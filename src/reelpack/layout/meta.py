@@ -107,6 +107,8 @@ def to_arrow(values: Sequence[Any], kind: str) -> pa.Array:
         values = [None if value is None else json.dumps(value, ensure_ascii=False) for value in values]
     elif kind == "float":
         values = [None if value is None else float(value) for value in values]
+    elif kind == "float[]":
+        values = [value and [None if item is None else float(item) for item in value] for value in values]
     return pa.array(values, ARROW_TYPES[kind])
 
 

@@ -61,7 +61,7 @@ def agree(known: Items, new: Items) -> dict[str, dict[str, Any]]:
                 raise InputError(
                     f"field {name!r}: its {what} is {new[name][what]} here but {known[name][what]} in other samples"
                 )
-    return {name: dict(items) for name, items in {**new, **known}.items()}
+    return {name: {**new.get(name, {}), **known.get(name, {})} for name in {**known, **new}}
 
 
 class _Counting:

@@ -9,7 +9,7 @@ import numpy as np
 
 from reelpack.dataset.batch import BatchMemory, stack
 from reelpack.dataset.items import Draw, Items
-from reelpack.errors import DamagedError, NotFoundError
+from reelpack.errors import DamagedError, InputError, NotFoundError
 from reelpack.order import Schedule, digest
 
 # A sample is bad if its own bytes are. A server that is down or refuses us is no reason to skip anything.
@@ -75,6 +75,10 @@ class Batches:
         if self.pad:
             if isinstance(item, dict):
                 item.setdefault("valid", np.True_)
+            elif not isinstance(item, tuple) or not any(isinstance(part, dict) and "valid" in part for part in item):
+                raise InputError(
+                    'with last="pad", the mapped function must return a dict, so that `valid` can mark repeats'
+                )
             # In evaluation a stand-in must not count, or its clip would count twice.
             if faults or not slot.counts:
                 _invalidate(item)

@@ -1,6 +1,7 @@
 """Batches for a training loop, on any number of ranks, with exact resume."""
 
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
@@ -64,6 +65,7 @@ class Loader:
             "seed": seed,
             "shuffle": bool(shuffle),
             "clips": len(clips),
+            "keys_checksum": zlib.crc32(clips._dataset._numbers("_hash").tobytes()),
             "global_batch_size": batch_size * world_size,
             "last": last,
         }

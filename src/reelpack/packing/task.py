@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from reelpack.clocks import DEFAULT_FPS
 from reelpack.dataset.encode import check_key, encode_sample, plain_meta
 from reelpack.dataset.job import Job
 from reelpack.dataset.schema import Schema
@@ -36,7 +37,7 @@ def pack_part(root: Location, owner: str, manifest: Manifest, jobs: Sequence[Job
         for job in jobs:
             try:
                 source, draft = fingerprint(job), job.load()
-                draft = replace(draft, meta=plain_meta(draft.meta) | dict(job.meta))
+                draft = replace(draft, meta=plain_meta(draft.meta) | dict(job.meta), fps=draft.fps or DEFAULT_FPS)
                 record, warnings = encode_sample(schema, check_key(job.key), draft)
                 types, items = meta.widen(types, meta.types_of(record.meta, types)), agree(items, record.items)
             except _BAD_SOURCE as error:
