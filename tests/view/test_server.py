@@ -3,6 +3,7 @@ import json
 import signal
 import socket
 from email import message_from_bytes
+from unittest.mock import Mock
 from urllib.parse import urlencode, urlsplit
 
 import numpy as np
@@ -94,6 +95,7 @@ def test_a_long_plot_keeps_its_spike(url):
         ("api/samples", {"where": "["}, 400),
         ("api/samples", {"where": '["label", "=", "many"]'}, 400),
         ("api/samples", {"where": '["_offset.0", "=", "0"]'}, 400),
+        ("api/samples", {"where": r'["key", "=", "\ud800"]'}, 400),
         ("static/..%2Fapp.py", {}, 404),
         ("manifest.json", {}, 404),
         ("docs", {}, 404),
@@ -112,8 +114,10 @@ def test_it_answers_only_to_its_own_name_and_only_reads(url):
     assert {urllib3.request(method, f"{url}api/samples").status for method in ("POST", "PUT", "DELETE")} == {405}
 
 
-def test_on_every_interface_it_takes_addresses_but_no_other_name():
-    with Listener("0.0.0.0", 0) as listener:  # It never serves.
+def test_on_every_interface_it_takes_addresses_but_no_other_name(monkeypatch):
+    # A stand-in for the socket, since tests stay on loopback.
+    monkeypatch.setattr(socket, "create_server", lambda address, family: Mock(getsockname=lambda: address))
+    with Listener("0.0.0.0", 8420) as listener:
         names = [socket.gethostname().lower(), "192.0.2.7", "other.example", ""]
         assert [listener.answers_to(name) for name in names] == [True, True, False, False]
         assert not listener.is_loopback
@@ -143,3 +147,16 @@ def test_the_longest_key_and_a_high_picture(tmp_path):
             (frame,) = frames(process.url, key=key, start=0, exact=exact)
             assert (len(frame["rgb"]), number_of(frame["rgb"])) == (height, 9)
             assert frame["boxes"][0]["xyxy"] == pytest.approx([0, 0.5, 0.25, 1])
+
+
+def test_samples_without_video_show_their_depth_or_mask(tmp_path):
+    fields = {"rgb": reelpack.Video(), "depth": reelpack.Depth(), "mask": reelpack.Mask(), "boxes": reelpack.Boxes()}
+    boxes, ones = {"frame": [1], "xyxy": [[0, 0, 30, 10]]}, np.ones((2, 20, 60), np.uint16)
+    with reelpack.create(tmp_path / "a.reel", fields) as out:
+        out.add("depth", {"depth": 0 * ones, "boxes": boxes})
+        out.add("mask", {"mask": ones, "boxes": boxes})
+    with viewer(tmp_path / "a.reel") as process:
+        for key in ("depth", "mask"):
+            assert Image.open(io.BytesIO(get(process.url, "api/thumbnail", key=key).data)).size == (426, 142)
+            (frame,) = frames(process.url, key=key, start=1)
+            assert (frame["images"], frame["boxes"][0]["xyxy"]) == ([key], [0, 0, 0.5, 0.5])

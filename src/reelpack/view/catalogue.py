@@ -42,7 +42,7 @@ def _test(column: pa.ChunkedArray, operator: str, text: str) -> np.ndarray:
     if operator == "contains":
         met = pc.match_substring(column.cast(pa.string()), text, ignore_case=True)
     elif pa.types.is_string(column.type):
-        met = pc.call_function(_COMPARISONS[operator], [column, text])
+        met = pc.call_function(_COMPARISONS[operator], [column, pa.scalar(text)])
     else:
         is_fraction = pa.types.is_integer(column.type) and not text.strip().lstrip("-").isdecimal()
         kind = pa.float64() if is_fraction else pa.int64() if pa.types.is_integer(column.type) else column.type

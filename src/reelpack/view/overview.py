@@ -24,14 +24,14 @@ def _histogram(lengths: np.ndarray) -> list[dict[str, int]]:
     return [{"from": low + at * step, "to": low + (at + 1) * step - 1, "samples": own} for at, own in enumerate(counts)]
 
 
-def _common_values(column: pa.ChunkedArray) -> list[tuple[str, int]]:
+def _common_values(column: pa.ChunkedArray) -> dict[str, Any] | None:
     """Of a column that sorts samples into groups; nothing for captions and ids."""
     counts = pc.value_counts(column.drop_null())
-    if len(counts) > max(_COMMON_VALUES, len(column) // 2):
-        return []
+    if len(counts) == len(column) - column.null_count or len(counts) > max(_COMMON_VALUES, len(column) // 2):
+        return None
     common = counts.take(pc.array_sort_indices(counts.field("counts"), order="descending")[:_COMMON_VALUES])
     pairs = [(as_text(own["values"]), own["counts"]) for own in common.to_pylist()]
-    return pairs if all(len(text) <= _SHORT_TEXT for text, _ in pairs) else []
+    return {"values": pairs, "distinct": len(counts)} if all(len(text) <= _SHORT_TEXT for text, _ in pairs) else None
 
 
 def overview(dataset: Dataset) -> dict[str, Any]:
@@ -45,5 +45,5 @@ def overview(dataset: Dataset) -> dict[str, Any]:
         ],
         "lengths": _histogram(dataset._numbers("frames").astype(np.int64)),
         "columns": table.schema.names,
-        "groups": [{"name": name, "values": own} for name in grouping if (own := _common_values(table[name]))],
+        "groups": [{"name": name, **own} for name in grouping if (own := _common_values(table[name]))],
     }

@@ -30,10 +30,11 @@ function row(tag, properties, label, value, share) {
   return el(`${tag}.row`, { ...properties, style }, el("span", {}, label), el("span.value", {}, value));
 }
 
+const more = (count) => count > 0 && el("div.ends", {}, `and ${whole(count)} more`);
+
 function sizes({ common_sizes: common, distinct_sizes: distinct, samples }) {
   const rows = common.map((size) => row("div", {}, `${size.width} × ${size.height}`, whole(size.samples), size.samples / samples));
-  const more = distinct > common.length && el("div.ends", {}, `and ${whole(distinct - common.length)} more`);
-  return distinct > 0 && section("Sizes", rows, more);
+  return distinct > 0 && section("Sizes", rows, more(distinct - common.length));
 }
 
 function fields(overview) {
@@ -49,7 +50,8 @@ export class Summary {
   #buttons = new Map();
 
   constructor(overview) {
-    const group = ({ name, values }) => section(name, values.map((pair) => this.#button(name, ...pair, overview.samples)));
+    const group = ({ name, values, distinct }) =>
+      section(name, values.map((pair) => this.#button(name, ...pair, overview.samples)), more(distinct - values.length));
     const wide = matchMedia("(min-width: 801px)");
     const parts = [totals(overview), lengths(overview), sizes(overview), fields(overview), overview.groups.map(group)];
     this.node = el("details.summary", { open: wide.matches }, el("summary", {}, "Summary"), el("div.parts", {}, parts));
