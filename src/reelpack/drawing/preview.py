@@ -15,7 +15,7 @@ from reelpack.drawing.clips import clip_strips
 from reelpack.drawing.samples import sample_strip
 from reelpack.drawing.strip import Strip, spread
 from reelpack.errors import InputError, naming
-from reelpack.fields.series import positions
+from reelpack.fields.indexing import positions
 from reelpack.options import check_choice, listing, positive, whole
 from reelpack.storage import Location, PathLike, locate
 

@@ -19,7 +19,7 @@ from reelpack.drawing.strip import Frame, Pane
 from reelpack.drawing.tiles import draw_pane
 from reelpack.errors import InputError
 from reelpack.fields.depth import DepthSeries
-from reelpack.fields.series import positions
+from reelpack.fields.indexing import positions
 from reelpack.view import plots
 from reelpack.view.catalogue import as_text
 
