@@ -22,10 +22,13 @@ class BatchMemory:
         self._arrays: dict[str, np.ndarray] = {}
         self._lock = threading.Lock()
 
+    def _allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return np.empty(shape, dtype)
+
     def slot(self, slot: int, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         with self._lock:
             if name not in self._arrays:
-                self._arrays[name] = np.empty((self._size, *shape), dtype)
+                self._arrays[name] = self._allocate((self._size, *shape), dtype)
             whole = self._arrays[name]
         return whole[slot] if whole.shape[1:] == shape and whole.dtype == dtype else np.empty(shape, dtype)
 

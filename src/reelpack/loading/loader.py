@@ -2,26 +2,27 @@
 
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
 from reelpack.dataset.items import Items
 from reelpack.errors import DamagedError, InputError
-from reelpack.loading.batches import Batches
+from reelpack.loading.batches import Batches, Filled
+from reelpack.loading.processes import Processes
 from reelpack.loading.threads import read_ahead
 from reelpack.options import check_choice, listing, whole
 from reelpack.workers import cores
 
 # Past this, threads mostly wait for the interpreter lock.
-_MOST_DEFAULT_THREADS = 8
+_MOST_DEFAULT_THREADS = 4
 
 
 class Loader:
     """Batches of clips as NumPy arrays, which `torch.from_numpy` takes without a copy.
 
     Each loop runs to the end of the present epoch. The batches depend on the seed and the position alone, never on
-    threads or timing.
+    threads, workers or timing.
 
     Args:
         clips: `Clips`, or what `Dataset.map` returns.
@@ -31,7 +32,8 @@ class Loader:
         rank: This process's number among `world_size`. Every rank gets equally many batches.
         world_size: The number of processes that share each epoch.
         last: An epoch's uneven last batch is dropped ("drop") or filled with clips that are not `valid` ("pad").
-        threads: Clips decoded at once; by default one per core, up to 8.
+        threads: Clips decoded at once; by default one per core up to 4, or one in each worker.
+        workers: Decode in this many processes, to use more cores than threads can. The batches are the same.
         prefetch: Batches read ahead.
         skip_bad: How many damaged samples may be replaced by a seeded redraw before one raises. See `skipped`.
     """
@@ -47,6 +49,7 @@ class Loader:
         world_size: int = 1,
         last: str = "drop",
         threads: int | None = None,
+        workers: int = 0,
         prefetch: int = 2,
         skip_bad: int = 0,
     ) -> None:
@@ -55,11 +58,14 @@ class Loader:
         check_choice("last", last, ("drop", "pad"))
         batch_size, world_size = whole("batch_size", batch_size), whole("world_size", world_size)
         rank, seed = whole("rank", rank, 0, world_size - 1), whole("seed", seed, 0)
-        self._threads = min(cores(), _MOST_DEFAULT_THREADS) if threads is None else max(1, whole("threads", threads, 0))
+        workers = whole("workers", workers, 0)
+        default_threads = 1 if workers else min(cores(), _MOST_DEFAULT_THREADS)
+        self._threads = default_threads if threads is None else max(1, whole("threads", threads, 0))
         self._prefetch, self._skip_bad = whole("prefetch", prefetch, 0), whole("skip_bad", skip_bad, 0)
         schedule = clips._schedule(batch_size * world_size, seed=seed, shuffle=shuffle, pad=last == "pad")
         slots = range(rank * batch_size, (rank + 1) * batch_size)
         self._batches = Batches(clips, schedule, slots, seed, last == "pad", self._skip_bad > 0)
+        self._processes = Processes(self._batches, workers, self._threads) if workers else None
         # What gives a position its meaning.
         self._order = {
             "seed": seed,
@@ -90,13 +96,18 @@ class Loader:
         end = (self.epoch + 1) * len(self)
         while end - len(self) <= self._position < end:
             counts = range(self._position, end)
-            with closing(read_ahead(self._batches, counts, self._threads, self._prefetch)) as batches:
+            with closing(self._read_ahead(counts)) as batches:
                 for count, (batch, faults) in zip(counts, batches, strict=True):
                     self._note(faults)
                     self._position = count + 1
                     yield batch
                     if self._position != count + 1:  # A state was loaded meanwhile, so what we read ahead is stale.
                         break
+
+    def _read_ahead(self, counts: range) -> Generator[Filled, None, None]:
+        if self._processes is not None:
+            return self._processes.read_ahead(counts, self._prefetch)
+        return read_ahead(self._batches, counts, self._threads, self._prefetch)
 
     def _note(self, faults: list[tuple[str, Exception]]) -> None:
         for key, error in faults:

@@ -1,7 +1,7 @@
 """Reads batches ahead on threads. FFmpeg decodes without the interpreter lock."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import islice
@@ -14,7 +14,9 @@ from reelpack.storage.remote import taking_turns
 _REQUESTS_PER_THREAD, _MOST_REQUESTS = 20, 96
 
 
-def read_ahead(batches: Batches, counts: range, threads: int, prefetch: int) -> Generator[Filled, None, None]:
+def read_ahead(
+    batches: Batches, counts: range, threads: int, prefetch: int, new_memory: Callable[[int], BatchMemory] = BatchMemory
+) -> Generator[Filled, None, None]:
     """The batches `counts` in order. Each clip is a task of its own, so all threads work on the next batch."""
     size = len(batches.own_slots)
     remote = batches.items._dataset._snapshot.root.remote
@@ -27,7 +29,7 @@ def read_ahead(batches: Batches, counts: range, threads: int, prefetch: int) -> 
             return batches.fill(slot, memory, position)
 
     def start(count: int) -> tuple[BatchMemory, list[Future[Filled]]]:
-        memory = BatchMemory(size)
+        memory = new_memory(size)
         return memory, [pool.submit(fill, slot, memory, at) for at, slot in enumerate(batches.slots(count))]
 
     try:

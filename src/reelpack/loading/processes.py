@@ -1,0 +1,84 @@
+"""Reads batches ahead in worker processes, for machines with more cores than one interpreter lock can feed."""
+
+import multiprocessing
+import os
+import sys
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
+from itertools import islice
+from typing import Any
+
+from reelpack.loading import shared
+from reelpack.loading.batches import Batches, Filled
+from reelpack.loading.threads import read_ahead
+from reelpack.workers import WorkerLostError, become_worker
+
+_work: tuple[Batches, int]  # in a worker: what it reads, and on how many threads
+
+
+def _start(parent: int, batches: Batches, threads: int) -> None:
+    global _work
+    _work = batches, threads
+    become_worker(parent)
+    if torch := sys.modules.get("torch"):  # Its thread pool does not survive a fork, and a mapped function may use it.
+        torch.set_num_threads(1)
+
+
+def _read(count: int, envelope: str | None) -> Any:
+    batches, threads = _work
+    if envelope is None:
+        [filled] = read_ahead(batches, range(count, count + 1), threads, 1)
+        return filled
+    with open(envelope, "r+b", buffering=0) as file:
+        memory = shared.SharedMemory(len(batches.own_slots), file)
+        [filled] = read_ahead(batches, range(count, count + 1), threads, 1, lambda _size: memory)
+        return memory.pack(filled)
+
+
+class Processes:
+    """Workers that each make whole batches. They start with the first loop, and stay until this is dropped.
+
+    On Linux they are forked, as PyTorch's are, so they share the index and take any mapped function.
+    """
+
+    def __init__(self, batches: Batches, count: int, threads: int) -> None:
+        self._count, self._arguments = count, (batches, threads)
+        self._pool: ProcessPoolExecutor | None = None
+        self._process = 0
+
+    def _running(self) -> ProcessPoolExecutor:
+        if self._pool is None or self._process != os.getpid():
+            self._process = os.getpid()
+            context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+            self._pool = ProcessPoolExecutor(self._count, context, _start, (self._process, *self._arguments))
+            self._pool.submit(int)  # Forks now, before there is an envelope that the workers would keep alive.
+        return self._pool
+
+    def read_ahead(self, counts: range, prefetch: int) -> Generator[Filled, None, None]:
+        pool = self._running()
+
+        def start(count: int) -> tuple[shared.Envelope | None, Future[Any]]:
+            envelope = shared.Envelope() if shared.AVAILABLE else None
+            return envelope, pool.submit(_read, count, envelope.path if envelope else None)
+
+        waiting, started = iter(counts), deque[tuple[shared.Envelope | None, Future[Any]]]()
+        try:
+            started.extend(map(start, islice(waiting, self._count + prefetch)))
+            while started:
+                envelope, future = started[0]
+                filled = future.result() if envelope is None else envelope.unpack(future.result())
+                started.popleft()
+                started.extend(map(start, islice(waiting, 1)))
+                yield filled
+        except BrokenExecutor as error:
+            self._pool = None
+            raise WorkerLostError(
+                "a loader's worker died, perhaps for lack of memory; use fewer workers. The next loop starts new ones"
+            ) from error
+        finally:
+            # An envelope's path must stay its own until no worker can open it any more.
+            wait([future for _, future in started if not future.cancel()])
+            for envelope, _ in started:
+                if envelope is not None:
+                    envelope.close()

@@ -1,0 +1,79 @@
+import gc
+import multiprocessing
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import reelpack
+from reelpack.loading import shared
+
+from support import damage_sample, numbered_dataset
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return numbered_dataset(tmp_path_factory.mktemp("d") / "d", [30] * 9)
+
+
+def summary(batch):
+    return batch["key"], batch["frames"].tolist(), batch["meta"]["label"].tolist(), batch["rgb"].tobytes()
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_workers_give_the_same_batches_as_threads_through_a_resume(dataset, monkeypatch, shared_memory):
+    monkeypatch.setattr(shared, "AVAILABLE", shared.AVAILABLE and shared_memory)
+    clips = reelpack.Clips(dataset, length=8, stride=2, size=40, crop="random", flip=True)
+    threads, workers = reelpack.Loader(clips, batch_size=2), reelpack.Loader(clips, batch_size=2, workers=2)
+    expected = [summary(batch) for _ in range(2) for batch in threads]
+    kept = [next(iter(workers)), *workers, *workers]  # Read only at the end: no memory may have been reused.
+    assert list(map(summary, kept)) == expected
+    assert all(batch["rgb"].flags.writeable and batch["rgb"].flags.c_contiguous for batch in kept)
+    workers.load_state_dict(threads.state_dict() | {"position": 5})
+    assert list(map(summary, workers)) == expected[5:]
+
+
+def large_and_small(sample, rng):
+    return {"large": rng.random((100, 100)), "frame": sample["rgb"][rng.integers(30)], "key": sample.key}
+
+
+def test_workers_take_a_mapped_function(dataset):
+    threads, workers = (list(reelpack.Loader(dataset.map(large_and_small), batch_size=3, workers=n)) for n in (0, 2))
+    assert len(workers) == 3
+    for expected, batch in zip(threads, workers, strict=True):
+        assert all(np.array_equal(batch[name], expected[name]) for name in expected)
+
+
+def test_a_bad_sample_in_a_worker_is_named_or_skipped(tmp_path):
+    numbered_dataset(tmp_path / "d", [8] * 4)
+    damage_sample(tmp_path / "d", "v2")
+    clips = reelpack.Clips(reelpack.open(tmp_path / "d"), length=8)
+    with pytest.raises(reelpack.DamagedError, match="'v2'"):
+        list(reelpack.Loader(clips, workers=2))
+    loader = reelpack.Loader(clips, workers=2, skip_bad=1)
+    with pytest.warns(UserWarning, match="'v2'"):
+        assert len(list(loader)) == 4
+    assert list(loader.skipped) == ["v2"]
+
+
+def test_a_killed_worker_is_an_error_and_the_next_loop_goes_on_and_workers_end_with_the_loader(dataset):
+    before = set(multiprocessing.active_children())
+    loader = reelpack.Loader(reelpack.Clips(dataset, length=8, step=1), shuffle=False, workers=2)
+    seen = []
+    with pytest.raises(reelpack.Error, match="worker died"):
+        for batch in loader:
+            if not seen:
+                os.kill((set(multiprocessing.active_children()) - before).pop().pid, signal.SIGKILL)
+            seen.append((batch["key"][0], batch["frames"][0, 0]))
+    seen += [(batch["key"][0], batch["frames"][0, 0]) for batch in loader]
+    assert seen == [(key, start) for key in dataset.keys() for start in range(23)]  # noqa: SIM118
+
+    del loader
+    for _ in range(300):
+        gc.collect()
+        if set(multiprocessing.active_children()) <= before:
+            break
+        time.sleep(0.1)
+    assert set(multiprocessing.active_children()) <= before
