@@ -29,7 +29,7 @@ def _attach(packet: av.Packet, side_data: Iterable[SideData]) -> None:
 def decode_run(table: PacketTable, packets: Iterable[tuple[int, Bytes]]) -> Iterator[av.VideoFrame]:
     """The pictures of one run of numbered packets. A picture's `pts` is its packet's number."""
     # Other people's streams can change a decoder for good, with parameter sets or version notes between pictures.
-    decoder = (table.closed and _DECODERS.take(table.parameters)) or table.parameters.new_decoder()
+    decoder = (table.own and _DECODERS.take(table.parameters)) or table.parameters.new_decoder()
     sent = -1
     for number, data in packets:
         packet = av.Packet(len(data))  # allocated with the zeros after it that FFmpeg reads into
@@ -45,7 +45,7 @@ def decode_run(table: PacketTable, packets: Iterable[tuple[int, Bytes]]) -> Iter
         yield from frames
     with contextlib.suppress(av.InvalidDataError):
         yield from decoder.decode(None)
-    if table.closed:  # Only a drained decoder goes back: any other would give its frames to the next clip.
+    if table.own:  # Only a drained decoder goes back: any other would give its frames to the next clip.
         decoder.flush_buffers()
         _DECODERS.give(table.parameters, decoder, table.coded[0] * table.coded[1])
 

@@ -40,12 +40,17 @@ def _x264(group: int, *parameters: str) -> str:
 
 
 def fast(crf: float | None = None) -> Encoding:
-    """A keyframe, two anchors, and B-frames that nothing refers to: any frame takes at most four decodes."""
-    layout = _x264(17, "bframes=7:b-pyramid=none:b-adapt=0")
+    """A keyframe and an anchor in turn, 12 frames apart. Nothing refers to the B-frames between them, so any frame
+    takes at most four decodes.
+
+    Groups are open: the last B-frames lean on the next keyframe. A closed group would end in an anchor right beside
+    that keyframe, which costs bytes and a decode and adds nothing.
+    """
+    layout = _x264(24, "open-gop=1:bframes=11:b-pyramid=none:b-adapt=0:ref=1:rc-lookahead=24")
     options = {
         "preset": "veryfast",
         "tune": "fastdecode",
-        "crf": str(22 if crf is None else crf),
+        "crf": str(22.5 if crf is None else crf),
         "x264-params": layout,
     }
     return Encoding("libx264", "yuv420p", options)

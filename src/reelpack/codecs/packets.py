@@ -79,7 +79,7 @@ class PacketTable:
     coded: tuple[int, int]  # height and width of the first picture
     orientation: Orientation
     colours: list[tuple[int, Colour]]  # from which frame on
-    closed: bool  # we encoded it: every entry resets the decoder wholly, so one may be reused
+    own: bool  # we encoded it: its parameters never change, so a flushed decoder may be reused
     flags: np.ndarray  # per packet
     packet: np.ndarray  # per frame: the packet that holds it
     entry_packet: np.ndarray  # per entry: where decoding can begin
@@ -101,7 +101,8 @@ class PacketTable:
         runs: list[list[int]] = []
         for entry, end in ends.items():
             end += bool(self.flags[end] & CONTINUED)
-            if not runs or (entry > reached + 1 and not self.closed):
+            # A run may go on to the next entry only if it misses nothing on the way that later pictures refer to.
+            if not runs or (entry > reached + 1 and (self.flags[reached + 1 : entry] & NEEDED).any()):
                 runs.append([])
             start = max(entry, reached + 1)
             flags = enumerate(self.flags[start : end + 1].tolist(), start)
@@ -115,7 +116,7 @@ class PacketTable:
             "coded": self.coded,
             "orientation": self.orientation,
             "colours": [[frame, *colour] for frame, colour in self.colours],
-            "closed": self.closed,
+            "own": self.own,
             "side_data": [[packet, kind, _text(data)] for packet, kind, data in self.side_data],
         }
         return attributes, {name: getattr(self, name) for name in ("flags", "packet", "entry_packet", "entry_frame")}
@@ -129,7 +130,7 @@ class PacketTable:
             (int(attributes["coded"][0]), int(attributes["coded"][1])),
             Orientation(*attributes["orientation"]),
             [(frame, Colour(int(matrix), int(range_))) for frame, matrix, range_ in attributes["colours"]],
-            attributes["closed"],
+            attributes["own"],
             arrays["flags"],
             arrays["packet"],
             arrays["entry_packet"],

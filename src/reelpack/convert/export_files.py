@@ -75,7 +75,7 @@ def _video(name: str, series: VideoSeries, members: Sequence[tuple[str, bytes]])
         yield from ((f"/{file}", data) for file, data in stored)
         return
     suffix, data = stored[0]
-    padded = series._table.closed and tuple(series._table.coded) != series.shape[1:3]
+    padded = series._table.own and tuple(series._table.coded) != series.shape[1:3]
     if padded or suffix == "packets":  # No player would show these as reelpack does.
         frames = (av.VideoFrame.from_ndarray(frame, "rgb24") for frame in series)
         timed = zip(frames, series._clock.tolist(), strict=True)
