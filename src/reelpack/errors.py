@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
+# The packages themselves, since reelpack is on no index and its user may have no clone.
+_EXTRAS = {"s3": "boto3", "dask": "distributed", "tfrecord": "google-crc32c protobuf", "view": "fastapi uvicorn"}
+
 
 class Error(Exception):
     """The base of all reelpack errors."""
@@ -70,6 +73,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError(
-            f"this needs {module}, which comes with the extra reelpack[{extra}]: "
-            f'run pip install ".[{extra}]" in a clone of reelpack'
+            f"this needs the extra reelpack[{extra}] ({error}). Add it with: pip install {_EXTRAS[extra]}"
         ) from error
