@@ -49,11 +49,7 @@ def write(store, log, slot, life):
         while log.with_name("pause").exists():
             time.sleep(0.02)
         key = f"{slot}-{life}-{turn}"
-        try:
-            out = reelpack.create(store, mode="append")
-        except reelpack.NotFoundError:  # `clean` removed an index file in the moment of opening.
-            continue
-        with out:
+        with reelpack.create(store, mode="append") as out:
             out.add(key, {"rgb": numbered(2, first=100 * life + turn % 90)})
         note(log, "added", key)
         older = mark(store, log, key)

@@ -2,7 +2,6 @@
 
 import io
 from contextlib import ExitStack
-from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from reelpack.codecs.frames import still_frames, upright_grid
 from reelpack.codecs.render import Renderer
 from reelpack.errors import InputError
 from reelpack.geometry import Grid, Window
+from reelpack.lazy import lazy
 from reelpack.workers import cores
 
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"free", b"wide")
@@ -50,7 +50,7 @@ class Movie:
         with VideoFile(io.BytesIO(self.data)) as video:
             return sum(1 for _ in video.frames())
 
-    @cached_property
+    @lazy
     def shape(self) -> tuple[int, ...]:
         with VideoFile(io.BytesIO(self.data)) as video:
             return (*upright_grid(next(video.frames())[0], 1)[:2], 3)

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cached_property
 from itertools import islice
 
 from reelpack.codecs.images import IMAGE_SUFFIXES
 from reelpack.errors import DeniedError, InputError
+from reelpack.lazy import lazy
 from reelpack.storage import Location, Stat, natural_key
 
 _DEEPEST = 6
@@ -26,11 +26,11 @@ class Folder:
     def __init__(self, location: Location) -> None:
         self.location, self.name = location, location.name
 
-    @cached_property
+    @lazy
     def entries(self) -> dict[str, Stat]:
         return {name: stat for name, stat in self.location.children().items() if not name.startswith(".")}
 
-    @cached_property
+    @lazy
     def _folded(self) -> dict[str, str]:
         return {name.casefold(): name for name in sorted(self.entries)}
 

@@ -1,7 +1,6 @@
 """Opening a dataset, and choosing samples from it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -17,6 +16,7 @@ from reelpack.fields.base import Field
 from reelpack.fields.indexing import is_one, positions
 from reelpack.layout import manifest, meta
 from reelpack.layout.index import Index
+from reelpack.lazy import lazy
 from reelpack.options import listing
 from reelpack.storage import PathLike, locate
 
@@ -75,7 +75,7 @@ class Dataset:
     def _names(self) -> list[str]:
         return [*meta.BUILT_IN, *map(meta.column_name, self._snapshot.manifest.meta)]
 
-    @cached_property
+    @lazy
     def _positions(self) -> np.ndarray:
         """For each row of the index, its position in this selection or -1."""
         found = np.full(self._snapshot.index.rows, -1, np.int32)

@@ -6,8 +6,9 @@ from reelpack.dataset.schema import Schema
 from reelpack.errors import ExistsError, InputError
 from reelpack.fields.base import Field
 from reelpack.layout import manifest
+from reelpack.layout.admission import LeftOut
 from reelpack.layout.append import Appender
-from reelpack.layout.index import Index
+from reelpack.layout.index import with_keys
 from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest
 from reelpack.layout.part import Receipt
@@ -42,20 +43,22 @@ class Target:
     def __init__(self, root: Location, fields: Mapping[str, Field] | None, *, append: bool) -> None:
         if fields is not None and not _start(root, Schema(fields)) and not append:
             raise ExistsError(f'{root} is already a dataset; pass mode="append" to add to it, or choose another path')
-        current, _ = manifest.read(root)
-        self.root = root
+        self.root, self.index = root, with_keys(root)
+        current = self.index.manifest
         self.schema = Schema.from_options(current.fields)
         check_same_fields(root, self.schema, fields or {})
-        self.index = Index(root, current)
-        # Loaded now, since `clean` may remove these index files while we are at work.
-        self.index.load_keys()
         self.lease = Lease(root)
         self.owner = self.lease.owner
         self._appender = Appender(self.lease, current)
 
-    def append(self, receipts: Sequence[Receipt]) -> list[str]:
-        """Commit finished parts. Returns the keys that another writer committed first."""
+    def append(self, receipts: Sequence[Receipt]) -> LeftOut:
+        """Commit finished parts."""
         return self._appender.append(receipts)
+
+    @property
+    def seen(self) -> Manifest:
+        """The manifest as of our last commit."""
+        return self._appender.seen
 
     def close(self) -> None:
         self.lease.close()

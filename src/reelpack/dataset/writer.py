@@ -1,9 +1,9 @@
 """Writing a dataset from Python, one sample at a time."""
 
-import os
 import threading
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -31,7 +31,7 @@ class Writer:
     """
 
     def __init__(self, target: Target) -> None:
-        self._target, self._process = target, os.getpid()
+        self._target = target
         self._types, self._items = target.index.manifest.meta, target.index.manifest.items
         self._keys: set[str] = set()
         self._records: list[Record] = []
@@ -41,7 +41,7 @@ class Writer:
         self._lock = threading.RLock()
 
     def __del__(self) -> None:
-        if (self._records or self._receipts) and os.getpid() == self._process:
+        if (self._records or self._receipts) and self._target.lease.is_ours:
             lost = len(self._records) + sum(len(receipt.table) for receipt in self._receipts)
             message = f"{self._target.root}: {lost} samples were never committed; use the writer in a `with` block"
             warnings.warn(message, stacklevel=1)
@@ -77,6 +77,7 @@ class Writer:
             meta: One value per name: text, a number, a boolean, or a list or dict of them.
             fps: The rate of leading frames that come with no times, such as an array; 30 by default.
         """
+        self._target.lease.check_process()
         key = check_key(key)
         subject = f"{self._target.root}: sample {key!r}"
         with self._lock:
@@ -114,20 +115,30 @@ class Writer:
     def commit(self) -> None:
         """Make all samples added so far durable and visible. If the disk is full, free some space and call it again."""
         target = self._target
+        target.lease.check_process()
         with self._lock:
             if self._records:
                 self._receipts += write_parts(target.root, target.owner, enumerate(self._records), self._types)
                 self._records, self._waiting_bytes = [], 0
-            taken = target.append(self._receipts) if self._receipts else []
-            self._receipts = []
-        if taken:
-            raise ExistsError(
-                f"{target.root}: another writer added {listing(taken)} first, and theirs stay; "
-                "all other samples were committed"
-            )
+            if not self._receipts:
+                return
+            left_out, self._receipts = target.append(self._receipts), []
+            self._keys -= left_out.clashing.keys()
+            self._types, self._items = target.seen.meta, target.seen.items
+        by_cause = defaultdict(list)
+        for key, cause in left_out.clashing.items():
+            by_cause[cause].append(key)
+        faults = [f"left out {listing(keys)}: {cause}" for cause, keys in by_cause.items()]
+        if left_out.taken:
+            faults.append(f"another writer added {listing(sorted(left_out.taken))} first, and theirs stay")
+        if faults:
+            kind = InputError if by_cause else ExistsError
+            raise kind(f"{target.root}: {'; '.join(faults)}; all other samples were committed")
 
     def close(self) -> None:
         """Commit, and take no more samples."""
+        if not self._target.lease.is_ours:
+            return
         with self._lock:
             try:
                 self.commit()

@@ -81,7 +81,8 @@ def _moved(layer: int, before: pa.Table, places: pa.Table, table: pa.Table) -> p
     return overlay(table, pa.table({"key": current, "_edited": pa.nulls(len(current), pa.int64())}), {})
 
 
-def _rewrite(lease: Lease, index: Index, report: CleanReport) -> None:
+def _rewrite(lease: Lease, index: Index) -> CleanReport:
+    report = CleanReport()
     places: dict[int, list[pa.Table]] = {}
     for part in _outdated(index):
         try:
@@ -106,6 +107,7 @@ def _rewrite(lease: Lease, index: Index, report: CleanReport) -> None:
 
     if places:
         lease.commit(change)
+    return report
 
 
 def _our_files(root: Location) -> dict[str, tuple[str, Stat]]:
@@ -155,9 +157,10 @@ def _sweep(root: Location, lease: Lease | None, report: CleanReport, leaving: Co
     if lease is not None:
         for file in dead:
             file.delete()
-    used = _used(root, manifest.read(root)[0]).difference(leaving)
+    used = manifest.latest(root, partial(_used, root))[0].difference(leaving)
     if lease is not None and any(file_id not in used for file_id, _ in files.values()):
-        used = _used(root, lease.commit(replace))  # An empty commit, which a writer that lost its lease cannot follow.
+        lease.commit(replace)  # An empty commit, which a writer that lost its lease cannot follow.
+        used, _ = manifest.latest(root, partial(_used, root))
     for path, (file_id, stat) in sorted(files.items()):
         if file_id not in used and _owner(file_id) not in live:
             if lease is not None:
@@ -177,14 +180,14 @@ def clean(path: PathLike, *, dry_run: bool = False) -> CleanReport:
     afterwards with `NotFoundError`, and must open the dataset again.
     """
     root, report = locate(path), CleanReport()
-    index = Index(root, manifest.read(root)[0])
     if dry_run:
-        outdated = list(_outdated(index))
+        outdated, _ = manifest.latest(root, lambda current: list(_outdated(Index(root, current))))
         report.rewritten, report.bytes_freed = len(outdated), -sum(part.size for part in outdated)
         _sweep(root, None, report, [part.part for part in outdated])
     else:
+        manifest.read(root)  # No lease is left in a folder that is not a dataset.
         with closing(Lease(root)) as lease:
-            _rewrite(lease, index, report)
+            report, _ = manifest.latest(root, lambda current: _rewrite(lease, Index(root, current)))
             _sweep(root, lease, report)
     report.bytes_freed = max(0, report.bytes_freed)
     return report

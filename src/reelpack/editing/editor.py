@@ -10,29 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reelpack.codecs.inputs import is_path
-from reelpack.dataset import reader
 from reelpack.dataset.encode import plain_meta
+from reelpack.dataset.reader import Dataset
+from reelpack.dataset.snapshot import Snapshot
 from reelpack.editing.new_field import NewField, PerSample, encode_field
 from reelpack.editing.rows import Rewrite, overlay
-from reelpack.errors import InputError, NotFoundError, naming
+from reelpack.errors import InputError, naming
 from reelpack.fields.base import Field
-from reelpack.layout import manifest, meta
+from reelpack.layout import meta
+from reelpack.layout.index import with_keys
 from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest
 from reelpack.packing.join import join
-from reelpack.storage import Location, PathLike, locate
-
-
-def _with_keys(root: Location) -> reader.Dataset:
-    """The dataset with its keys loaded, since `clean` may remove its index files while we are at work."""
-    while True:
-        dataset = reader.open(root)
-        try:
-            dataset._snapshot.index.load_keys()
-            return dataset
-        except NotFoundError:
-            if manifest.read(root)[0].revision == dataset._snapshot.manifest.revision:
-                raise
+from reelpack.storage import PathLike, locate
 
 
 class Editor:
@@ -42,7 +32,7 @@ class Editor:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self._dataset = _with_keys(locate(path))
+        self._dataset = Dataset(Snapshot(with_keys(locate(path))))
         self._root, self._schema = self._dataset._snapshot.root, self._dataset._snapshot.schema
         self._types = self._dataset._snapshot.manifest.meta
         self._deleted: set[str] = set()
@@ -55,6 +45,8 @@ class Editor:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        if self._held is not None and not self._held.is_ours:
+            return
         lease = self._lease
         try:
             if failure is None and (self._deleted or self._meta or self._fields):
@@ -67,6 +59,7 @@ class Editor:
     def _lease(self) -> Lease:
         if self._held is None:
             raise InputError(f"{self._root}: make changes inside `with reelpack.edit(path) as change:`")
+        self._held.check_process()
         return self._held
 
     def _known(self, keys: Iterable[str]) -> list[str]:

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reelpack.errors import naming
 from reelpack.layout import columns, meta
+from reelpack.layout.admission import LeftOut, admit
 from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest, Segment
-from reelpack.layout.part import Receipt, agree, new_id, to_parquet
+from reelpack.layout.part import Receipt, new_id, to_parquet
 from reelpack.layout.segment import SegmentReader, segment_file
 from reelpack.storage import Location
 
@@ -48,10 +48,11 @@ class Appender:
 
     def __init__(self, lease: Lease, seen: Manifest) -> None:
         self._lease, self._root = lease, lease.root
+        self.seen = seen  # then the manifest of the last commit
         self._checked = {segment.id for segment in seen.index}
         self._foreign_keys: dict[str, pa.ChunkedArray] = {}
 
-    def _taken(self, current: Manifest, keys: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    def _taken(self, current: Manifest, keys: pa.ChunkedArray) -> set[str]:
         """Which of `keys` other writers have committed since we began."""
         self._foreign_keys = {
             segment.id: self._foreign_keys.get(segment.id)
@@ -60,25 +61,23 @@ class Appender:
             if segment.id not in self._checked
         }
         if not self._foreign_keys:
-            return None
+            return set()
         theirs = pa.chunked_array([chunk for found in self._foreign_keys.values() for chunk in found.chunks])
-        return pc.is_in(keys, theirs.filter(pc.is_in(theirs, keys.combine_chunks())).combine_chunks())
+        return set(theirs.filter(pc.is_in(theirs, keys.combine_chunks())).to_pylist())
 
-    def append(self, receipts: Sequence[Receipt]) -> list[str]:
-        """One commit. Returns the keys that were left out because another writer had them first."""
-        left_out: list[str] = []
+    def append(self, receipts: Sequence[Receipt]) -> LeftOut:
+        """One commit, of all samples whose keys are free and whose types agree with the dataset's."""
+        left_out = LeftOut()
         checked: set[str] = set()
+        keys = pa.chunked_array([chunk for receipt in receipts for chunk in receipt.table["key"].chunks])
 
         def change(current: Manifest) -> Manifest:
-            with naming(self._root):
-                for receipt in receipts:
-                    types, items = meta.widen(current.meta, receipt.meta_types), agree(current.items, receipt.items)
-                    current = replace(current, meta=types, items=items)
-            table = columns.concatenate([receipt.table for receipt in receipts], current.meta)
-            left_out.clear()
-            if (taken := self._taken(current, table["key"])) is not None:
-                left_out.extend(table["key"].filter(taken).to_pylist())
-                table = table.filter(pc.invert(taken))
+            left_out.taken, left_out.clashing = self._taken(current, keys), {}
+            tables = []
+            for receipt in receipts:
+                current, table = admit(current, receipt, left_out)
+                tables.append(table)
+            table = columns.concatenate(tables, current.meta)
             if not len(table):
                 return current
             index = extended(self._root, self._lease.owner, current, table)
@@ -86,6 +85,6 @@ class Appender:
                 checked.add(index[-1].id)
             return replace(current, index=index)
 
-        self._lease.commit(change)
+        self.seen = self._lease.commit(change)
         self._checked |= checked  # Not before: a commit that raised may yet have gone through, and is tried again.
         return left_out

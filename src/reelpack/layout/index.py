@@ -6,7 +6,6 @@ import weakref
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,13 @@ import pyarrow as pa
 from reelpack import limits
 from reelpack.errors import DamagedError
 from reelpack.layout import columns, meta
-from reelpack.layout.manifest import FILE_ID, Manifest
+from reelpack.layout.manifest import FILE_ID, Manifest, latest
 from reelpack.layout.part import GROUP_ROWS
 from reelpack.layout.segment import REQUESTS, SegmentReader, segment_file
+from reelpack.lazy import lazy
 from reelpack.storage import Location
 
-__all__ = ["Index", "SegmentReader", "checked_id", "head_columns", "segment_file"]
+__all__ = ["Index", "SegmentReader", "checked_id", "head_columns", "segment_file", "with_keys"]
 
 # Look-ups read only their own row group, until this many groups show that whole columns would pay.
 _SINGLE_GROUPS = 8
@@ -112,7 +112,7 @@ class Index:
     def key(self, row: int) -> str:
         return self._cells(row, ("key",))[0].as_py()
 
-    @cached_property
+    @lazy
     def _hashed_rows(self) -> np.ndarray:
         hashed = _to_numpy(self.read(["_hash"])["_hash"]).astype(np.uint64)
         hashed <<= np.uint64(32)
@@ -153,6 +153,17 @@ class Index:
             raise DamagedError(
                 f"{self.root}: the meta of sample {self.key(row)!r} is damaged ({error}); restore the index from a copy"
             ) from error
+
+
+def with_keys(root: Location) -> Index:
+    """The present index with its keys loaded, since `clean` may remove its files while a writer is at work."""
+
+    def load(current: Manifest) -> Index:
+        index = Index(root, current)
+        index.load_keys()
+        return index
+
+    return latest(root, load)[0]
 
 
 def checked_id(part: object) -> str:

@@ -4,12 +4,13 @@ On disk a lease is a lock, which ends with its process. On S3 it is an object th
 """
 
 import contextlib
+import os
 import secrets
 import threading
 import weakref
 from collections.abc import Callable
 
-from reelpack.errors import StorageError
+from reelpack.errors import InputError, StorageError
 from reelpack.layout import manifest
 from reelpack.layout.manifest import Manifest
 from reelpack.storage import Location, Stat
@@ -18,6 +19,8 @@ from reelpack.storage.base import version_of
 FOLDER = "writers"
 _RENEW_SECONDS = 60
 STALE_SECONDS = 3600
+# A forked child shares its parent's locks, and would open them by releasing or dropping them.
+_INHERITED: list[object] = []
 
 
 def lease_file(root: Location, owner: str) -> Location:
@@ -46,12 +49,32 @@ def _keep_renewing(file: Location) -> Callable[[], None]:
     return stopped.set
 
 
+def _let_go(process: int, release: Callable[[], None]) -> None:
+    if os.getpid() == process:
+        release()
+    else:
+        _INHERITED.append(release)
+
+
 class Lease:
     def __init__(self, root: Location) -> None:
         self.root, self.owner = root, secrets.token_hex(6)
         self.file = lease_file(root, self.owner)
-        self._let_go = weakref.finalize(self, (_keep_renewing if root.remote else _hold_lock)(self.file))
-        self._let_go.atexit = False  # A forked child that exits must not unlock for its parent.
+        self._process, release = os.getpid(), (_keep_renewing if root.remote else _hold_lock)(self.file)
+        self._let_go = weakref.finalize(self, _let_go, self._process, release)
+        self._let_go.atexit = False  # The user's own exit handlers may still commit.
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a forked child."""
+        return os.getpid() == self._process
+
+    def check_process(self) -> None:
+        if not self.is_ours:
+            raise InputError(
+                f"{self.root}: this writer belongs to another process, which would never see the change; "
+                'give each process its own, from reelpack.create(path, mode="append") or reelpack.edit(path)'
+            )
 
     def commit(self, change: Callable[[Manifest], Manifest]) -> Manifest:
         """`manifest.commit`, unless the lease is gone.
@@ -70,8 +93,9 @@ class Lease:
         return manifest.commit(self.root, guarded)
 
     def close(self) -> None:
-        with contextlib.suppress(StorageError):  # It goes stale by itself.
-            self.file.delete()
+        if self.is_ours:
+            with contextlib.suppress(StorageError):  # It goes stale by itself.
+                self.file.delete()
         self._let_go()
 
 

@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from reelpack import limits
 from reelpack.errors import DamagedError, InputError, NotFoundError, VersionError
@@ -17,6 +17,8 @@ from reelpack.layout.memory import too_large
 from reelpack.options import listing
 from reelpack.storage import Location
 from reelpack.storage.base import version_of
+
+T = TypeVar("T")
 
 NAME = "manifest.json"
 VERSION = 1
@@ -146,21 +148,32 @@ def read(root: Location) -> tuple[Manifest, str]:
         raise DamagedError(f"{root / NAME} is damaged ({cause}); restore it from a copy") from error
 
 
+def latest(root: Location, load: Callable[[Manifest], T]) -> tuple[T, str]:
+    """`load` of the manifest, and its token. `load` may read the index, and runs again if that has been replaced."""
+    current, token = read(root)
+    while True:
+        try:
+            return load(current), token
+        except NotFoundError:  # Another writer may have replaced an index file, and `clean` removed it.
+            failed = token
+            current, token = read(root)
+            if token == failed:
+                raise
+
+
 def commit(root: Location, change: Callable[[Manifest], Manifest]) -> Manifest:
     """Replace the manifest by `change` of it. If another writer comes first, `change` runs again on theirs."""
     attempt, commit_id = 0, secrets.token_hex(4)
-    while True:
-        current, token = read(root)
+
+    def following(current: Manifest) -> tuple[Manifest, bool]:
         if commit_id in current.recent:  # Our swap went through, and only its answer was lost.
-            return current
-        try:
-            changed = change(current)
-        except NotFoundError:
-            if read(root)[1] == token:
-                raise
-            continue  # Another writer has replaced an index file, and `clean` has removed it.
-        changed = replace(changed, revision=current.revision + 1, recent=(commit_id, *current.recent[: _RECENT - 1]))
-        if (root / NAME).swap(changed.to_bytes(), token):
+            return current, True
+        recent = (commit_id, *current.recent[: _RECENT - 1])
+        return replace(change(current), revision=current.revision + 1, recent=recent), False
+
+    while True:
+        (changed, is_stored), token = latest(root, following)
+        if is_stored or (root / NAME).swap(changed.to_bytes(), token):
             return changed
         attempt += 1
         time.sleep(random.SystemRandom().uniform(0, min(1.0, 0.005 * 2 ** min(attempt, 10))))

@@ -4,9 +4,9 @@ import posixpath
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
+from reelpack.lazy import lazy
 from reelpack.packing.sources import VIDEO_SUFFIXES
 
 
@@ -35,7 +35,7 @@ class _Spelling:
     def __init__(self, paths: Mapping[str, str], spell: Callable[[str], str]) -> None:
         self._paths, self._spell = paths, spell
 
-    @cached_property
+    @lazy
     def _index(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         whole, tails = defaultdict(list), defaultdict(list)
         for key in self._paths:

@@ -88,11 +88,14 @@ def run_jobs(
 
     def commit() -> None:
         due, receipts[:] = receipts[:], []
-        taken = set(target.append(due) if due else ())
-        report.already_packed += len(taken)
+        if not due:
+            return
+        left_out = target.append(due)
+        report.already_packed += len(left_out.taken)
+        report.skipped |= left_out.clashing
         for receipt in due:
             for key, size in zip(*receipt.table.select(["key", "_size.0"]).to_pydict().values(), strict=True):
-                if key not in taken:
+                if key not in left_out.taken and key not in left_out.clashing:
                     report.packed += 1
                     report.bytes_in += sizes[key]
                     report.bytes_out += size

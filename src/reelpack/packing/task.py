@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from reelpack.clocks import DEFAULT_FPS
 from reelpack.dataset.encode import check_key, encode_sample, plain_meta
@@ -27,26 +28,43 @@ class Outcome:
     warnings: list[tuple[str, str]] = field(default_factory=list)  # key and text
 
 
+def _joined(start: Manifest, known: Manifest, record: Record) -> Manifest:
+    """`known` with the record's types. Raises if they clash."""
+    types = meta.widen(known.meta, meta.types_of(record.meta, start.meta))
+    return replace(known, meta=types, items=agree(known.items, record.items))
+
+
 def pack_part(root: Location, owner: str, manifest: Manifest, jobs: Sequence[Job]) -> Outcome:
     if not lease_file(root, owner).is_file():
         raise StorageError(f"{root}: a worker cannot see this dataset; all workers need the same disk, or use s3://")
     schema, outcome = Schema.from_options(manifest.fields), Outcome()
 
     def records() -> Iterator[Record]:
-        types, items = manifest.meta, manifest.items
         for job in jobs:
             try:
                 source, draft = fingerprint(job), job.load()
                 draft = replace(draft, meta=plain_meta(draft.meta) | dict(job.meta), fps=draft.fps or DEFAULT_FPS)
                 record, warnings = encode_sample(schema, check_key(job.key), draft)
-                types, items = meta.widen(types, meta.types_of(record.meta, types)), agree(items, record.items)
+                _joined(manifest, manifest, record)
             except _BAD_SOURCE as error:
                 outcome.skipped[job.key] = str(error).removeprefix(f"field {next(iter(schema.fields))!r}: ")
                 continue
             outcome.warnings += [(job.key, text) for text in warnings]
             yield replace(record, columns=record.columns | {"_source": source})
 
-    outcome.receipts = write_parts(root, owner, enumerate(records()), manifest.meta)
+    known, number = manifest, 0
+
+    def part_number(record: Record) -> int:
+        """Samples that clash get separate parts. The commit, which knows the tasks before this one, chooses."""
+        nonlocal known, number
+        try:
+            known = _joined(manifest, known, record)
+        except InputError:
+            known, number = _joined(manifest, manifest, record), number + 1
+        return number
+
+    for _, alike in groupby(records(), part_number):
+        outcome.receipts += write_parts(root, owner, enumerate(alike), manifest.meta)
     return outcome
 
 
