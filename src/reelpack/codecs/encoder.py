@@ -57,10 +57,11 @@ def fast(crf: float | None = None) -> Encoding:
 
 
 def compact(crf: float | None = None) -> Encoding:
-    layout = _x264(49, "bframes=7:b-pyramid=normal:b-adapt=0:psy=0")
-    return Encoding(
-        "libx264", "yuv420p", {"preset": "slow", "crf": str(25 if crf is None else crf), "x264-params": layout}
-    )
+    """Twice the group of `fast`, with all of H.264's tools. It keeps detail rather than imitating grain (`psy=0`)."""
+    layout = "open-gop=1:bframes=15:b-pyramid=normal:b-adapt=0:ref=3:rc-lookahead=48:weightp=0:weightb=0"
+    search = "subme=10:trellis=2:me=umh:psy=0:aq-strength=0.5"
+    options = {"preset": "slow", "crf": str(23.5 if crf is None else crf), "x264-params": _x264(48, layout, search)}
+    return Encoding("libx264", "yuv420p", options)
 
 
 def lossless() -> Encoding:
