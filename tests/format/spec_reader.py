@@ -1,0 +1,122 @@
+"""A reader written from docs/format.md alone, to show that the page is enough. It is plain, not fast."""
+
+import base64
+import contextlib
+import io
+import json
+import struct
+import zlib
+
+import av
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image, ImageOps
+
+
+def unzstd(data):
+    return pa.CompressedInputStream(pa.BufferReader(data), "zstd").read()
+
+
+def index_rows(root):
+    manifest = json.loads((root / "manifest.json").read_text())
+    assert (manifest["format"], manifest["version"], manifest["requires"]) == ("reelpack", 1, [])
+    rows = [row for own in manifest["index"] for row in pq.read_table(root / f"index/{own['id']}.parquet").to_pylist()]
+    return manifest, rows
+
+
+def fields_of(root, row, layer):
+    """Each field's keys and arrays in one dict, with its checked `chunks`."""
+    tar = (root / f"shards/{row[f'_part.{layer}']}.tar").read_bytes()
+    start, size = row[f"_offset.{layer}"] + 512, row[f"_head.{layer}"]
+    head, base = tar[start : start + size], -(-(start + size) // 512) * 512
+    assert head[:8] == b"REEL" + struct.pack("<I", zlib.crc32(head[8:]))
+    body = unzstd(head[12:])
+    end = 4 + int.from_bytes(body[:4], "little")
+    document = json.loads(body[4:end])
+    assert document["key"] == row["key"]
+    for field in document["fields"].values():
+        for name, (kind, count, offset) in field["arrays"].items():
+            values = np.frombuffer(body, "<i8" if kind == "delta" else f"<{kind}", count, end + offset)
+            field[name] = (values.cumsum() if kind == "delta" else values).tolist()
+        field["chunks"] = [tar[base + at : base + at + n] for at, n in zip(field["offset"], field["size"], strict=True)]
+        assert list(map(zlib.crc32, field["chunks"])) == field["crc32"]
+    return document["fields"]
+
+
+def packets_frame(field, frame):
+    settings, wanted = field["decoder"], field["packet"][frame]
+    decoder = av.CodecContext.create(settings["codec"], "r")
+    decoder.extradata, decoder.reorder_depth = base64.b64decode(settings["extradata"]), settings["reorder_depth"]
+    entry = max(at for first, at in zip(field["entry_frame"], field["entry_packet"], strict=True) if first <= frame)
+    pictures = []
+    for number in range(entry, wanted + 1 + (field["flags"][wanted] >> 1)):
+        if field["flags"][number] & 1 or number == wanted:
+            packet = av.Packet(len(field["chunks"][number]))
+            packet.update(field["chunks"][number])
+            packet.pts = number
+            with contextlib.suppress(av.InvalidDataError):
+                pictures += decoder.decode(packet)
+    [picture] = [picture for picture in pictures + decoder.decode(None) if picture.pts == wanted]
+    _, picture.colorspace, picture.color_range = max(run for run in field["colours"] if run[0] <= frame)
+    pixels = picture.to_ndarray(format="rgb24", height=field["coded"][0], width=field["coded"][1], threads=1)
+    transpose, mirror_x, mirror_y = field["orientation"]
+    pixels = (pixels.swapaxes(0, 1) if transpose else pixels)[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
+    return pixels[: field["grid"][0], : field["grid"][1]]
+
+
+def images_frame(field, frame):
+    return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(field["chunks"][frame]))).convert("RGB"))
+
+
+def from_planes(data, size):
+    return np.frombuffer(data, "u1").reshape(size, -1).T.copy().view(f"<u{size}").ravel()
+
+
+def depth_frame(field, frame):
+    chunk, width = field["chunks"][frame], np.dtype(field["dtype"]).itemsize
+    filters, entries = struct.unpack("<II", chunk[:8])
+    data = unzstd(chunk[8:])
+    size = (1 if entries <= 256 or filters & 8 else 2) if filters & 1 else width
+    values = from_planes(data[entries * width :], size).reshape(field["shape"])
+    if filters & 6:
+        values = values - np.frombuffer(b"\x80" * size, values.dtype)
+    for flag, axis in ((4, 1), (2, 0)):
+        if filters & flag:
+            values = values.cumsum(axis, dtype=values.dtype)
+    if filters & 8:
+        values = values.astype(int)
+        values[values == 255] = np.arange(255, entries)
+    return np.frombuffer(data, field["dtype"], entries)[values] if filters & 1 else values.view(field["dtype"])
+
+
+def mask_frame(field, frame):
+    chunk = field["chunks"][frame]
+    count, data = int.from_bytes(chunk[:4], "little"), unzstd(chunk[4:])
+    values = np.frombuffer(data[4 * count :], field["dtype"])
+    return values.repeat(from_planes(data[: 4 * count], 4)).reshape(field["shape"])
+
+
+def values_of(field):
+    if field["codec"] != "rows":
+        read = {"packets": packets_frame, "images": images_frame, "depth": depth_frame, "mask": mask_frame}
+        return np.stack([read[field["codec"]](field, frame) for frame in range(field["length"])])
+    data = b"".join(map(unzstd, field["chunks"]))
+    if "columns" not in field:
+        return np.frombuffer(data, field["dtype"]).reshape(-1, *field["shape"])
+    rows = np.frombuffer(data, [(name, dtype, tuple(shape)) for name, dtype, shape in field["columns"]])
+    labels = field["labels"]
+    return {name: np.array(labels[name])[rows[name]] if name in labels else rows[name] for name in rows.dtype.names}
+
+
+def read(root):
+    """`{key: {field: (seconds, values)}}`."""
+    manifest, rows = index_rows(root)
+    samples = {}
+    for row in rows:
+        layers = [fields_of(root, row, layer) for layer in range(manifest["layers"]) if row.get(f"_part.{layer}")]
+        fields = {name: field for layer in layers for name, field in layer.items()}
+        samples[row["key"]] = {
+            name: (np.array(fields[field["clock"]]["times"]) / 1e9, values_of(field)) for name, field in fields.items()
+        }
+    return samples
