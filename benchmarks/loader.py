@@ -21,6 +21,7 @@ from benchmarks.tools import open_torchcodec
 
 SHORT_SIDES = (240, 256, 288, 360)
 ONE, TWO, PEER = "Loader, 1 thread", "Loader, 2 threads", "torchcodec, DataLoader with 2 workers"
+WORKERS = "Loader, 2 workers"
 
 
 class TorchcodecClips(Dataset):
@@ -61,6 +62,7 @@ def benchmark(args: argparse.Namespace, report: harness.Report) -> None:
     reelpack.pack(paths, dataset)  # at their own sizes, so that both sides decode the same pixels
     peer = DataLoader(TorchcodecClips(paths), BATCH, True, num_workers=2, persistent_workers=True, drop_last=True)
     loaders = {PEER: peer, ONE: training_loader(dataset, 1), TWO: training_loader(dataset, 2)}
+    loaders[WORKERS] = training_loader(dataset, 1, workers=2)
     runs = {name: partial(clips_a_second, loader) for name, loader in loaders.items()}
     for warm_up in runs.values():
         warm_up(0)
@@ -73,6 +75,7 @@ def benchmark(args: argparse.Namespace, report: harness.Report) -> None:
     report.table("After this many clips", {"resident MB": memory})
 
     report.target("Loader: speed over torchcodec in a DataLoader", rates[TWO] / rates[PEER], least=7)
+    report.target("Loader with workers: speed over torchcodec", rates[WORKERS] / rates[PEER], least=7)
     report.target("Loader: two threads over one", rates[TWO] / rates[ONE], least=1.7)
     first, *_, last = memory.values()
     report.target("Loader: last reading of memory over the first", last / first, most=1.1)

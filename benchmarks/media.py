@@ -31,8 +31,8 @@ def lossless_source(video: Path, short_side: int, work: Path) -> Path:
     )
 
 
-def default_x264(source: Path) -> Path:
-    return ffmpeg(source.with_suffix(".x264.mp4"), "-i", source, "-c:v", "libx264")
+def default_x264(source: Path, crf: float = 23) -> Path:
+    return ffmpeg(source.with_suffix(f".x264-{crf:g}.mp4"), "-i", source, "-c:v", "libx264", "-crf", crf)
 
 
 def decode(files: Iterable[bytes]) -> Iterator[av.VideoFrame]:

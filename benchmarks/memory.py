@@ -11,9 +11,9 @@ import reelpack
 BATCH, LENGTH, STRIDE, SIZE = 8, 16, 4, 224
 
 
-def training_loader(dataset: Path, threads: int) -> reelpack.Loader:
+def training_loader(dataset: Path, threads: int, workers: int = 0) -> reelpack.Loader:
     clips = reelpack.Clips(reelpack.open(dataset), length=LENGTH, stride=STRIDE, size=SIZE, crop="random", flip=True)
-    return reelpack.Loader(clips, batch_size=BATCH, threads=threads)
+    return reelpack.Loader(clips, batch_size=BATCH, threads=threads, workers=workers)
 
 
 class Reading:

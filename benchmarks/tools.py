@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,9 +21,9 @@ def folder_bytes(folder: Path) -> int:
 
 
 class Reelpack(Tool):
-    def __init__(self, source: Path, profile: str, scratch: Path) -> None:
-        self._path = scratch / f"{source.stem}-{profile}.reel"
-        with reelpack.create(self._path, {"rgb": reelpack.Video(profile=profile)}) as out:
+    def __init__(self, source: Path, profile: str, scratch: Path, **quality: float) -> None:
+        self._path = Path(tempfile.mkdtemp(dir=scratch))
+        with reelpack.create(self._path, {"rgb": reelpack.Video(profile=profile, **quality)}) as out:
             out.add("clip", {"rgb": source})
 
     def stored_bytes(self) -> int:
@@ -91,13 +92,13 @@ JPEG_DECODERS = {"Pillow": _pillow, "simplejpeg": simplejpeg.decode_jpeg}
 
 
 class JpegFrames(Tool):
-    """Frames at quality 85, held in memory."""
+    """Frames held in memory."""
 
-    def __init__(self, source: Path, decode: Callable[[bytes], np.ndarray]) -> None:
+    def __init__(self, source: Path, decode: Callable[[bytes], np.ndarray], quality: int = 85) -> None:
         self._decode, self._files = decode, []
         for frame in media.decode([source.read_bytes()]):
             planes, buffer = frame.to_ndarray(format="yuvj444p", dst_color_range="JPEG"), io.BytesIO()
-            Image.merge("YCbCr", [Image.fromarray(plane) for plane in planes]).save(buffer, "JPEG", quality=85)
+            Image.merge("YCbCr", [Image.fromarray(plane) for plane in planes]).save(buffer, "JPEG", quality=quality)
             self._files.append(buffer.getvalue())
 
     def stored_bytes(self) -> int:
