@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reelpack.compat.ffmpeg_arguments import FILTERS
+from reelpack.compat._ffmpeg_arguments import FILTERS
 from reelpack.compat.tfds import Video
 
 from peers import needs_tensorflow, run_in_tensorflow

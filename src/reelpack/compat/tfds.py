@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reelpack.compat.tfds_codec import VideoCodec
+from reelpack.compat._tfds_codec import VideoCodec
 
 __all__ = ["Video"]
 

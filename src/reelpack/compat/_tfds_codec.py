@@ -14,7 +14,7 @@ from PIL import Image
 
 from reelpack.buffers.threads import map_on_cores
 from reelpack.codecs import images, inputs, png
-from reelpack.compat import ffmpeg_arguments, ffmpeg_frames
+from reelpack.compat import _ffmpeg_arguments, _ffmpeg_frames
 from reelpack.errors import InputError, NotFoundError, StorageError, naming
 from reelpack.geometry import check_frame_size
 from reelpack.options import check_choice
@@ -75,7 +75,7 @@ class VideoCodec:
         is_png = self.format == "png"
         check_choice("dtype", self.dtype.name, ("uint8", "uint16", "float32") if is_png else ("uint8",))
         check_choice("channels", self.shape[3], (1,) if self.dtype == np.float32 else _MODES if is_png else (1, 3))
-        self._arguments = ffmpeg_arguments.parse(ffmpeg_extra_args or ())
+        self._arguments = _ffmpeg_arguments.parse(ffmpeg_extra_args or ())
 
     def encode(self, example: Any) -> list[bytes]:
         if inputs.is_file(example):
@@ -90,7 +90,7 @@ class VideoCodec:
 
     def _extract(self, source: Any) -> list[bytes]:
         with _opened(source) as file, naming(source) if inputs.is_path(source) else nullcontext():
-            frames = ffmpeg_frames.extract(file, self._arguments, self.format)
+            frames = _ffmpeg_frames.extract(file, self._arguments, self.format)
         for data in frames[:1]:
             with images.open_image(data) as image:
                 if not _fits((image.height, image.width), self.shape[1:3]):  # TFDS stores these, and fails on reading.

@@ -14,8 +14,8 @@ from reelpack.buffers.threads import map_on_cores
 from reelpack.codecs import png
 from reelpack.codecs.container import VideoFile
 from reelpack.codecs.filters import FULL, UNSPECIFIED, Chain, Colour, Layout, Orientation, Step
-from reelpack.compat.ffmpeg_arguments import Arguments
-from reelpack.compat.ffmpeg_rate import in_slots
+from reelpack.compat._ffmpeg_arguments import Arguments
+from reelpack.compat._ffmpeg_rate import in_slots
 from reelpack.errors import InputError
 from reelpack.workers import cores
 
