@@ -195,3 +195,38 @@ def test_a_colour_exr_is_not_taken_for_depth():
 def test_webm():
     data = write_video(io.BytesIO(), RGB, codec="libvpx-vp9", format="webm").getvalue()
     assert np.array_equal(decode(data), sequential_decode(data))
+
+
+@pytest.mark.parametrize("format", ["WEBP", "PNG", "TIFF"])
+def test_an_image_of_several_frames_is_not_cut_to_its_first(format):
+    data = saved(RGB[0], format, save_all=True, append_images=[Image.fromarray(frame) for frame in RGB[1:]])
+    for use in (decode, lambda buffers: reelpack.pad_or_trim(buffers, 3)):
+        with pytest.raises(InputError, match=f"buffer 0: this {format} holds 5 frames"):
+            use(data)
+
+
+def test_a_jpeg_with_a_preview_is_one_frame():
+    assert decode(saved(RGB[0], "MPO", save_all=True, append_images=[Image.new("RGB", (8, 8))])).shape == RGB[:1].shape
+
+
+@pytest.mark.parametrize("frames", [slice(0, 2.5), slice(0, 2, 0), [[1], [1, 2]]])
+def test_a_malformed_choice_of_frames(frames):
+    with pytest.raises(InputError, match="choose frames"):
+        decode(savez(RGB), frames=frames)
+
+
+def test_ragged_frames_and_integers_that_exr_would_round():
+    with pytest.raises(InputError, match="make no array"):
+        encode([[[1], [1, 2]]], "png")
+    with pytest.raises(InputError, match="use 'npz'"):
+        encode(np.full((1, 2, 2), 2**60 + 1), "exr", kind="depth")
+
+
+def test_a_large_npz_is_exact_and_any_damage_shows():
+    values = np.random.default_rng(0).integers(0, 9, (3, 700, 500), np.uint8)
+    np.savez_compressed(file := io.BytesIO(), np.asfortranarray(values))
+    for data in (file.getvalue(), *encode(values, "npz")):
+        assert np.array_equal(decode(data), values)
+        for place in range(100, len(data) - 200, len(data) // 40):
+            with pytest.raises(InputError):
+                decode(data[:place] + bytes(8 * [255]) + data[place + 8 :])

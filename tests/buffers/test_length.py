@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from reelpack import InputError, decode, encode, pad_or_trim
+from reelpack.codecs import encoder
 
 from support import SAMPLES, needs_samples, numbered, sequential_decode, write_video
 
@@ -112,3 +113,18 @@ def test_awkward_files(name):
     assert np.array_equal(np.rot90(frames, 1, (1, 2)) if "rotate" in name else frames, sequential_decode(data))
     for length in (2, 23, len(frames) + 2):
         assert np.array_equal(decode(pad_or_trim(data, length)), at_length(frames, length))
+
+
+def test_the_fast_profile_with_open_groups_needs_no_idr_pictures():
+    fast = encoder.fast().options
+    options = {**fast, "x264-params": fast["x264-params"] + ":open-gop=1"}
+    data = write_video(io.BytesIO(), numbered(40), options=options, format="mp4").getvalue()
+    frames, own = sequential_decode(data), packets(data)
+    for length in range(1, 43):
+        (changed,) = pad_or_trim(data, length)
+        assert np.array_equal(threaded_decode(changed), at_length(frames, length))
+        assert packets(changed)[:40] == own[: len(packets(changed))]
+    for length in (10, 16, 17, 18, 33):
+        (again,) = pad_or_trim(pad_or_trim(data, length), 36)
+        assert packets(again)[0] == own[0]
+        assert np.array_equal(threaded_decode(again), at_length(frames[:length], 36))

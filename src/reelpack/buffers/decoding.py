@@ -1,6 +1,7 @@
 """Buffers of any format to one array."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from reelpack.options import check_choice, whole
 
 
 def _chosen(frames: Any, count: int) -> np.ndarray:
-    if frames is None or isinstance(frames, slice):
-        return np.arange(count)[frames or slice(None)]
-    # No range that is longer than this lies inside the frames.
-    numbers = np.asarray(frames[: 2 * count + 1] if isinstance(frames, range) else frames)
-    if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+    numbers = None
+    with suppress(TypeError, ValueError):
+        if frames is None or isinstance(frames, slice):
+            return np.arange(count)[frames or slice(None)]
+        # No range that is longer than this lies inside the frames.
+        numbers = np.asarray(frames[: 2 * count + 1] if isinstance(frames, range) else frames)
+    if numbers is None or numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise InputError(f"choose frames with a slice or a list of whole numbers, not {frames!r:.60}")
     if len(outside := numbers[(numbers < -count) | (numbers >= count)]):
         raise OutOfRangeError(f"frame {outside[0]} is out of range: the buffers hold {count}")

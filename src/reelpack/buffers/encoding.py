@@ -19,11 +19,18 @@ _FORMATS = ("jpg", "png", "exr", "mp4", "npz")
 _PICTURE_FORMATS = ("jpg", "png", "mp4", "npz")
 
 
+def _copied(frame: Any) -> np.ndarray:
+    try:
+        return np.array(frame)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"a frame's values make no array ({error})") from error
+
+
 def _as_array(frames: Any) -> np.ndarray:
     if not hasattr(frames, "__array__"):
         if not isinstance(frames, Iterable) or isinstance(frames, str | bytes | Mapping):
             raise InputError(f"frames must be an array or a list of arrays, not {type(frames).__name__}")
-        frames = [np.array(frame) for frame in frames]
+        frames = [_copied(frame) for frame in frames]
         for number, frame in enumerate(frames):
             if (frame.shape, frame.dtype) != (frames[0].shape, frames[0].dtype):
                 raise InputError(
@@ -62,9 +69,9 @@ def _holds(format: str, frames: np.ndarray, kind: str) -> bool:
     if format == "png":
         return frames.dtype.kind != "f" and frames.min() >= 0 and frames.max() <= 65535
     if format == "exr" and kind == "depth":
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             fits = np.can_cast(frames.dtype, np.float32)
-            return fits or np.array_equal(frames.astype(np.float32), frames, equal_nan=True)
+            return fits or np.array_equal(frames.astype(np.float32).astype(frames.dtype), frames, equal_nan=True)
     return format == "npz"
 
 

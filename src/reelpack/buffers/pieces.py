@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from isal import isal_zlib
 from PIL import UnidentifiedImageError
 
 from reelpack.buffers import mp4
@@ -59,6 +60,9 @@ class Still:
             check_bytes(claimed, max_bytes)
             return
         with images.open_image(data) as image:
+            # A JPEG's further pictures are previews.
+            if image.format != "MPO" and (count := getattr(image, "n_frames", 1)) > 1:
+                raise InputError(f"this {image.format} holds {count} frames; give each its own buffer, or use MP4")
             if kind == "rgb" or (kind is None and image.mode not in _GREY_DTYPES):
                 self.shape, self.dtype = (*images.upright_size(image), 3), np.dtype(np.uint8)
             else:
@@ -100,7 +104,13 @@ class Stack:
 
     def load(self) -> np.ndarray:
         with npy.only_array(self.data) as (file, size):
-            return np.ascontiguousarray(npy.load(file, size))
+            # ISA-L inflates twice as fast as zlib. zipfile has no setting for it, and still checks the CRC.
+            if getattr(file, "_decompressor", None):
+                vars(file)["_decompressor"] = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
+            try:
+                return np.ascontiguousarray(npy.load(file, size))
+            except isal_zlib.error as error:  # type: ignore[misc]
+                raise InputError(f"the NPZ is damaged ({error})") from error
 
     def read(self, frames: np.ndarray, out: np.ndarray) -> None:
         self.load().take(frames, axis=0, out=out, mode="clip")
