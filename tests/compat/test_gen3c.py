@@ -169,3 +169,9 @@ def test_opencv_reads_our_buffers_as_we_do(tmp_path):
     for (format, buffers, is_depth), theirs in zip(cases, pickle.loads(path.read_bytes()), strict=True):
         ours = decompress_buffer(buffers, Format(format), is_depth)
         assert_same(ours, theirs if is_depth else theirs / np.float32(255))
+
+
+@pytest.mark.parametrize("format", [Format.MP4, Format.NPZ])
+def test_padding_refuses_a_buffer_of_another_format(format):
+    with pytest.raises(reelpack.InputError, match=f"is an image, not {format.name}"):
+        pad_or_trim_encoded_buffers(compress_images(RGB[:1], Format.PNG), format, 3)

@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import pkgutil
 import re
 import shlex
 import shutil
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from reelpack import InputError, compat
 from reelpack.compat._ffmpeg_arguments import FILTERS
 from reelpack.compat.tfds import Video
 
@@ -197,7 +199,8 @@ def test_real_tfds_gives_the_same_frames(folder, tmp_path):
 
 
 BUILD = """
-import pickle, sys, tensorflow_datasets as tfds
+import pickle
+import pkgutil, sys, tensorflow_datasets as tfds
 from reelpack.compat.tfds import Video
 class Clips(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
@@ -227,3 +230,21 @@ def test_a_real_builder_makes_a_dataset_that_opens_without_reelpack(folder, tmp_
     assert "reelpack" not in json.dumps(json.loads((built / "features.json").read_text()))
     run_in_tensorflow(READ, built, tmp_path / "video.npy")
     assert np.array_equal(np.load(tmp_path / "video.npy"), sequential_decode(folder / "even.mp4")[:6])
+
+
+def test_mistakes_raise_our_own_errors():
+    for mistake in (
+        lambda: Video(5),
+        lambda: Video((None, "48", 96, 3)),
+        lambda: Video(dtype="pixels"),
+        lambda: Video(ffmpeg_extra_args=5),
+        lambda: Video().decode_example(None),
+        lambda: Video(encoding_format="jpeg").encode_example([Image.new("RGBA", (4, 4))]),
+    ):
+        with pytest.raises(InputError):
+            mistake()
+
+
+def test_only_the_two_drop_ins_are_public():
+    names = [module.name for module in pkgutil.iter_modules(compat.__path__)]
+    assert [name for name in names if not name.startswith("_")] == ["gen3c", "tfds"]

@@ -1,7 +1,7 @@
 """The output arguments of the ffmpeg program that can be honoured in process."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -111,8 +111,8 @@ _OPTIONS: dict[tuple[str, ...], tuple[str, Any]] = {
 
 def parse(arguments: Sequence[str]) -> Arguments:
     """As in the ffmpeg program, the last of a repeated argument counts."""
-    if isinstance(arguments, str):
-        raise InputError(f"ffmpeg_extra_args must be a list such as ['-r', '5'], not the text {arguments!r}")
+    if isinstance(arguments, str) or not isinstance(arguments, Iterable):
+        raise InputError(f"ffmpeg_extra_args must be a list such as ['-r', '5'], not {arguments!r}")
     found, words = {}, map(str, arguments)
     for flag in words:
         option = next((option for flags, option in _OPTIONS.items() if _STREAM.sub("", flag) in flags), None)

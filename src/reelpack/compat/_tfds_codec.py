@@ -1,9 +1,10 @@
 """The work of the TFDS `Video` feature, with nothing of TensorFlow in it."""
 
 import io
+import operator
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, BinaryIO
 
@@ -44,7 +45,10 @@ def _opened(source: Any) -> Iterator[BinaryIO]:
 
 def _saved(image: Image.Image, format: str, **options: int) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, format, **options)
+    try:
+        image.save(buffer, format, **options)
+    except (OSError, ValueError) as error:
+        raise InputError(f"it cannot be saved as {format} ({error}); convert it to RGB") from error
     return buffer.getvalue()
 
 
@@ -66,12 +70,16 @@ class VideoCodec:
     """Checks a feature's arguments, and turns its examples to encoded frames and back."""
 
     def __init__(self, shape: Any, encoding_format: str | None, ffmpeg_extra_args: Sequence[str], dtype: Any) -> None:
-        self.shape: tuple[Any, ...] = tuple(shape or (None, None, None, 3))
+        try:
+            sides = shape or (None, None, None, 3)
+            self.shape: tuple[Any, ...] = tuple(None if side is None else operator.index(side) for side in sides)
+            self.dtype = np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+        except TypeError as error:
+            raise InputError(f"shape takes whole numbers and None, and dtype a NumPy type ({error})") from error
         if len(self.shape) != 4:
             raise InputError(f"a video's shape must be of rank 4, (frames, height, width, channels), not {self.shape}")
         self.format = encoding_format or "png"
         check_choice("encoding_format", self.format, ("png", "jpeg"))
-        self.dtype = np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
         is_png = self.format == "png"
         check_choice("dtype", self.dtype.name, ("uint8", "uint16", "float32") if is_png else ("uint8",))
         check_choice("channels", self.shape[3], (1,) if self.dtype == np.float32 else _MODES if is_png else (1, 3))
@@ -133,7 +141,7 @@ class VideoCodec:
         return pixels * np.uint16(257) if self.dtype == np.uint16 else pixels.view(self.dtype)
 
     def decode(self, frames: Any) -> np.ndarray:
-        if not all(isinstance(frame, bytes) for frame in frames):
+        if not isinstance(frames, Collection) or not all(isinstance(frame, bytes) for frame in frames):
             raise InputError("decode_example takes the list of encoded frames that encode_example returns")
         decoded = map_on_cores(self._decode_frame, list(frames), "frame")
         if not decoded:

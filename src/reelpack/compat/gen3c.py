@@ -4,8 +4,6 @@ Buffers cross both ways with the original, so its habits on the wire are kept: r
 PNG, and floats are truncated. New code should call `reelpack.encode`, which has neither.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import Enum
 
 import numpy as np
@@ -16,10 +14,11 @@ from reelpack.buffers.decoding import decode
 from reelpack.buffers.encoding import encode
 from reelpack.buffers.length import pad_or_trim
 from reelpack.buffers.mp4 import is_video
-from reelpack.buffers.pieces import Stack, pieces_of
+from reelpack.buffers.pieces import Piece, Stack, pieces_of
 from reelpack.buffers.threads import map_on_cores
 from reelpack.codecs import npy
 from reelpack.errors import Error, InputError
+from reelpack.options import whole
 
 __all__ = [
     "IMAGE_COMPRESSION_FORMATS",
@@ -55,12 +54,16 @@ def _require(condition: bool, message: str) -> None:
         raise _RefusedError(message)
 
 
-@contextmanager
-def _one_array_asserted() -> Iterator[None]:
+def _pieces(buffers: list[bytes], format: CompressionFormat) -> list[Piece]:
     try:
-        yield
+        pieces = pieces_of(buffers, None, MAX_BYTES)
     except npy.NotOneArrayError as error:
         raise _RefusedError(str(error)) from None
+    for number, piece in enumerate(pieces):
+        found = "NPZ" if isinstance(piece, Stack) else "MP4" if is_video(piece.data) else "an image"
+        if found != ("an image" if format in IMAGE_COMPRESSION_FORMATS else format.name):
+            raise InputError(f"buffer {number} is {found}, not {format.name}")
+    return pieces
 
 
 def _truncated(images: np.ndarray, swap: bool) -> np.ndarray:
@@ -132,13 +135,7 @@ def decompress_buffer(
     _require(format is not CompressionFormat.MP4 or not (is_depth or is_bool), "an MP4 holds no depth or mask")
     if not isinstance(format, CompressionFormat):  # The original takes anything else for an image format.
         format = CompressionFormat.PNG
-    with _one_array_asserted():
-        pieces = pieces_of(buffers, None, MAX_BYTES)
-    for number, piece in enumerate(pieces):
-        found = "NPZ" if isinstance(piece, Stack) else "MP4" if is_video(piece.data) else "an image"
-        if found != ("an image" if format in IMAGE_COMPRESSION_FORMATS else format.name):
-            raise InputError(f"buffer {number} is {found}, not {format.name}")
-    values = decode([piece.data for piece in pieces], max_bytes=MAX_BYTES)
+    values = decode([piece.data for piece in _pieces(buffers, format)], max_bytes=MAX_BYTES)
     if format is CompressionFormat.NPZ:
         return values
     values = _as_opencv_reads(values, is_depth)
@@ -168,11 +165,10 @@ def pad_or_trim_encoded_buffers(
         return buffers if not missing else buffers[:target_size] if missing < 0 else buffers + [buffers[-1]] * missing
 
     _require(len(buffers) == 1, f"an {format.name} is one buffer, not {len(buffers)}")
-    with _one_array_asserted():
-        if target_size > 0 and format is CompressionFormat.MP4:
-            return pad_or_trim(buffers, target_size, max_bytes=MAX_BYTES)
-        (piece,) = pieces_of(buffers, None, MAX_BYTES)
+    (piece,) = _pieces(buffers, format)
     length = max(0, piece.count + target_size) if target_size < 0 else target_size if piece.count else 0
     if not length and not isinstance(piece, Stack):
         raise InputError(f"target_size={target_size} leaves none of the {piece.count} frames, and an MP4 needs one")
-    return piece.with_length(length)
+    if length == piece.count and format is CompressionFormat.MP4:
+        return [piece.data]
+    return piece.with_length(whole("target_size", length, 0, limits.FRAMES))
