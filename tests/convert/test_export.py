@@ -137,3 +137,27 @@ def test_tensorflow_datasets_loads_the_export(mixed, tmp_path):
         [True],
     ]
     assert (bare["label"].tolist(), bare["score"].tolist(), bare["caption"]) == ([], [], b"")
+
+
+def test_tfds_keeps_the_depth_scale_and_the_names_of_columns(mixed, tmp_path):
+    reelpack.export(mixed, tmp_path / "out", to="tfds", workers=1)
+    features = json.loads((tmp_path / "out/features.json").read_bytes())["featuresDict"]["features"]
+    assert json.loads(features["depth"]["description"])["scale"] == 0.001
+    assert json.loads(features["imu"]["description"])["names"] == ["x", "y"]
+
+
+@pytest.mark.parametrize("size", [(48, 96), (33, 47)])
+def test_a_video_of_several_groups_exports_with_its_own_frames_and_size(size, tmp_path):
+    with reelpack.create(tmp_path / "d", {"rgb": reelpack.Video()}) as out:
+        out.add("v", {"rgb": numbered(40, *size)})
+    reelpack.export(tmp_path / "d", tmp_path / "out", to="files", workers=1)
+    frames = reelpack.decode((tmp_path / "out/v/rgb.mp4").read_bytes())
+    assert np.array_equal(frames, reelpack.open(tmp_path / "d")["v"]["rgb"][:])
+
+
+@pytest.mark.parametrize("to", ["files", "tfds"])
+def test_a_dataset_whose_only_sample_is_damaged(to, tmp_path):
+    numbered_dataset(tmp_path / "d", [3])
+    damage_sample(tmp_path / "d", key := reelpack.open(tmp_path / "d").keys()[0])
+    report = reelpack.export(tmp_path / "d", tmp_path / "out", to=to, workers=1)
+    assert (report.written, list(report.skipped)) == (0, [key])

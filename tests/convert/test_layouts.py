@@ -6,6 +6,7 @@ import layouts
 import numpy as np
 import pytest
 from layouts import box_lines, bring_in, lefts, put, put_frames, square, table_of
+from PIL import ExifTags, Image
 
 from support import numbers_of
 
@@ -204,3 +205,33 @@ def test_tum_keeps_each_sensors_times(source, pack):
 def test_vid_kept_in_a_folder_named_like_its_own(below, source, pack):
     layouts.vid(source / "data/vid")
     assert lefts(pack("vid", below)[0]["snippet"]) == {0: 0, 2: 2}
+
+
+def test_images_that_exif_turns_away_from_their_labels_are_reported(source, pack):
+    layouts.mot(source)
+    put(source / "MOT17-01/seqinfo.ini", "[Sequence]\nimWidth=96\nimHeight=48\n")
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    for file in source.glob("*/img1/*.jpg"):
+        Image.new("RGB", (96, 48)).save(file, exif=exif)
+    dataset, report = pack("mot")
+    assert dataset[0]["rgb"].shape == (3, 96, 48, 3)
+    assert ["but they are 48x96" in warning for warning in report.warnings] == [True]
+
+
+def test_davis_reports_the_masks_that_it_leaves(source, pack):
+    layouts.davis(source)
+    shutil.copytree(source / "Annotations", source / "Annotations_unsupervised")
+    assert ["Annotations_unsupervised" in warning for warning in pack("davis")[1].warnings] == [True]
+
+
+def test_davis_packs_the_masks_that_are_named(source, pack):
+    layouts.davis(source)
+    for number in range(3):
+        put(source / f"Annotations_unsupervised/480p/bear/{number:05d}.png", layouts.palette_mask(7))
+    dataset, report = pack("davis", "Annotations_unsupervised")
+    assert (np.unique(dataset["bear"]["mask"][:]).tolist(), report.warnings) == ([7], [])
+
+
+def test_tum_keeps_readings_that_share_a_time(source, pack):
+    put(layouts.tum(source).with_name("groundtruth.txt"), "100.1 1 2 3 0 0 0 1\n100.1 1 2 4 0 0 0 1\n")
+    assert pack("tum")[0][0]["pose"][:][:, 2, 3].tolist() == [3, 4]

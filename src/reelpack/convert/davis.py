@@ -78,7 +78,17 @@ def inside(source: Location) -> list[tuple[Folder, list[str]]]:
     return [found] if found and _is_root(found[0]) else []
 
 
-def _jobs(root: Folder, way: list[str], fps: float | None, warnings: list[str]) -> Iterator[Job]:
+def _mask_folder(source: Location, root: Folder, warnings: list[str]) -> str:
+    """The one that the source lies in, or else the first that is there."""
+    present = [name for name in _MASK_FOLDERS if root.has(name)]
+    if named := [name for name in present if above(source, [name.lower()], 2)]:
+        return named[0]
+    if len(present) > 1:
+        warnings.append(f"{root.location}: the masks in {present[0]} are packed; for {present[1]}, name that folder")
+    return next(iter(present), _MASK_FOLDERS[0])
+
+
+def _jobs(source: Location, root: Folder, way: list[str], fps: float | None, warnings: list[str]) -> Iterator[Job]:
     sizes = [folder.name for folder in (root / "JPEGImages").folders() if _RESOLUTION.fullmatch(folder.name)]
     if not way and len(sizes) > 1:
         way = ["480p" if "480p" in sizes else sizes[0]]
@@ -87,7 +97,7 @@ def _jobs(root: Folder, way: list[str], fps: float | None, warnings: list[str]) 
         )
     lists, semantics = _lists(root), root.file("davis_semantics.json")
     classes = read_json(semantics) if semantics else {}
-    kind = next((name for name in _MASK_FOLDERS if root.has(name)), _MASK_FOLDERS[0])
+    kind = _mask_folder(source, root, warnings)
     for images, masks in mirrored(
         descend(root / "JPEGImages", way).location, descend(root / kind, way).location, ".png"
     ):
@@ -110,6 +120,8 @@ def recognise(source: Location) -> bool:
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:
     starts, warnings = inside(source) or [(root, []) for root in find(source, _is_root, 3)], list[str]()
-    jobs = with_distinct_keys(source, (job for root, way in starts for job in _jobs(root, way, image_fps, warnings)))
+    jobs = with_distinct_keys(
+        source, (job for root, way in starts for job in _jobs(source, root, way, image_fps, warnings))
+    )
     # A frame that has no mask must not borrow its neighbour's.
     return Imported({"rgb": video, "mask": Mask(tolerance=0)}, jobs, warnings)

@@ -19,6 +19,7 @@ from reelpack.convert.tfds_features import describe
 from reelpack.dataset.reader import Dataset
 from reelpack.dataset.sample import Sample
 from reelpack.errors import InputError
+from reelpack.fields import to_options
 from reelpack.fields.boxes import BoxesSeries
 from reelpack.fields.video import VideoSeries
 from reelpack.layout.meta import column_name
@@ -145,6 +146,10 @@ _TEXT = _Tensor(np.dtype("str"), ())
 class _Features:
     def __init__(self, dataset: Dataset) -> None:
         self._fields, self._meta = _field_tensors(dataset), _meta_tensors(dataset)
+        # TFDS has no other place for a depth's scale or the names of an array's columns.
+        self._notes: dict[Path, str] = {
+            (name,): json.dumps(to_options(field)) for name, field in dataset.fields.items()
+        }
         self._names: dict[Path, Path] = {(): ()}
         self._tensors: dict[Path, _Tensor] = {}
         self._add(("key",), _TEXT)
@@ -172,7 +177,7 @@ class _Features:
             level = top
             for group in groups:
                 level = level.setdefault(group, describe("featuresDict", {"features": {}}))["featuresDict"]["features"]
-            level[name] = tensor.described()
+            level[name] = tensor.described() | ({"description": self._notes[path]} if path in self._notes else {})
         return describe("featuresDict", {"features": top})
 
     def example(self, sample: Sample) -> bytes:

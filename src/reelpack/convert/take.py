@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reelpack import clocks
-from reelpack.codecs.images import open_image
+from reelpack.codecs.images import open_image, upright_size
 from reelpack.convert.folders import Folder
 from reelpack.convert.text import Rows
 from reelpack.dataset.encode import Draft
@@ -46,10 +46,10 @@ def spans(numbers: Any) -> str:
 
 
 def image_size(file: Location) -> tuple[int, int]:
-    """Width and height."""
+    """Width and height as it is packed: turned as EXIF says."""
     data = file.read_bytes()
     with naming(file), open_image(data) as image:
-        return image.size
+        return upright_size(image)[::-1]
 
 
 def corners(xywh: np.ndarray, origin: int = 0) -> np.ndarray:
