@@ -47,7 +47,7 @@ def view(
     ] = "127.0.0.1",
 ) -> None:
     """Browse and play a dataset in a web browser."""
-    for module in ("fastapi", "uvicorn"):
+    for module in ("fastapi", "uvicorn", "urllib3"):
         import_extra(module, "view")
     from reelpack.view.app import create_app
     from reelpack.view.server import Listener

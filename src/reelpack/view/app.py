@@ -6,6 +6,7 @@ from importlib import resources
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+import pyarrow as pa
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -52,6 +53,7 @@ def _host_name(request: Request) -> str:
 def create_app(dataset: Dataset, answers_to: Callable[[str], bool]) -> FastAPI:
     """Loads the index now, so that no page waits for it. No request names a path: samples are found by key."""
     catalogue, playback, summary = Catalogue(dataset), Playback(dataset), overview(dataset)
+    pa.default_memory_pool().release_unused()
     files = {file.name: file.read_bytes() for file in (resources.files(__package__) / "static").iterdir()}
     app = FastAPI(openapi_url=None, exception_handlers={Error: _refusal, RequestValidationError: _refusal})
 

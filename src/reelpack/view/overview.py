@@ -14,6 +14,7 @@ from reelpack.view.catalogue import as_text
 _BARS = 24
 _COMMON_VALUES = 8
 _SHORT_TEXT = 80
+_TRIAL_VALUES = 10_000
 
 
 def _histogram(lengths: np.ndarray) -> list[dict[str, int]]:
@@ -26,8 +27,12 @@ def _histogram(lengths: np.ndarray) -> list[dict[str, int]]:
 
 def _common_values(column: pa.ChunkedArray) -> dict[str, Any] | None:
     """Of a column that sorts samples into groups; nothing for captions and ids."""
-    counts = pc.value_counts(column.drop_null())
-    if len(counts) == len(column) - column.null_count or len(counts) > max(_COMMON_VALUES, len(column) // 2):
+    values = column.drop_null()
+    # Counting a million captions would copy them all, so their start decides.
+    if pc.count_distinct(trial := values[:_TRIAL_VALUES]).as_py() == len(trial):
+        return None
+    counts = pc.value_counts(values)
+    if len(counts) > max(_COMMON_VALUES, len(column) // 2):
         return None
     common = counts.take(pc.array_sort_indices(counts.field("counts"), order="descending")[:_COMMON_VALUES])
     pairs = [(as_text(own["values"]), own["counts"]) for own in common.to_pylist()]
