@@ -52,4 +52,4 @@ def test_demo(tmp_path):
     assert "clips a second" in run_cli("demo", cwd=tmp_path).stdout
     assert reelpack.open(tmp_path / "reelpack-demo/demo.reel")["gold.mp4"].meta["label"] == 2
     with Image.open(tmp_path / "reelpack-demo/clips.png") as sheet:
-        assert sheet.size == (8 * 228, 6 * 228)
+        assert sheet.size == (8 * 216 + 8, 6 * 252 + 8)

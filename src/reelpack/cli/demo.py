@@ -36,5 +36,5 @@ def demo(
         if (seconds := time.perf_counter() - began) > _SECONDS:
             break
     say(f"Read {count / seconds:,.0f} random clips a second, in batches of shape {list(batch['rgb'].shape)}.")
-    locate(sheet).write_bytes(demo_media.contact_sheet(batch["rgb"][:, ::2]))
+    reelpack.preview(batch, sheet, frames=slice(0, None, 2), height=208)
     say(f"One batch, a clip to a row: {sheet}")

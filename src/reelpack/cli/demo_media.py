@@ -1,6 +1,5 @@
 """The pictures of `reelpack demo`: balls that bounce across a drifting landscape."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,11 +43,3 @@ def write_videos(folder: Location, labels: Location) -> None:
     if not labels.is_file():
         rows = [f"{colour}.mp4,{number},a {colour} ball bounces\n" for number, colour in enumerate(SCENES)]
         labels.write_bytes("".join(["video,label,caption\n", *rows]).encode())
-
-
-def contact_sheet(clips: np.ndarray) -> bytes:
-    """A PNG of uint8 [B, T, H, W, 3]."""
-    spaced = np.pad(clips, [(0, 0), (0, 0), (2, 2), (2, 2), (0, 0)], constant_values=255)
-    buffer = io.BytesIO()
-    Image.fromarray(np.vstack([np.hstack(clip) for clip in spaced])).save(buffer, "PNG")
-    return buffer.getvalue()
