@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -116,7 +117,7 @@ def test_a_pytorch_batch_is_its_clips(dataset):
     torch = pytest.importorskip("torch")
     clips = reelpack.Clips(dataset[:2], length=4, size=64, fields=["rgb", "boxes", "mask"])
     batch = next(iter(torch.utils.data.DataLoader(clips, batch_size=2)))
-    batch["rgb"] = (batch["rgb"].permute(0, 1, 4, 2, 3) / 255).requires_grad_()
+    batch["rgb"] = (batch["rgb"].permute(0, 1, 4, 2, 3) / 255).bfloat16().requires_grad_()
     assert reelpack.preview(batch) == reelpack.preview([clips[0], clips[1]])
 
 
@@ -127,6 +128,9 @@ def test_a_pytorch_batch_is_its_clips(dataset):
         (GREY, {"boxes": [[70, 60, 60, 60]] * 4, "box_format": "cxcywh"}, -1),
         (GREY, {"boxes": [[[np.nan] * 4, BOX]] * 4}, 1),
         (GREY, {"boxes": [[BOX], [], [BOX, BOX], []]}, -1),
+        (GREY, {"boxes": [BOX, None, None, None]}, -1),
+        (GREY.transpose(3, 0, 1, 2), {"boxes": [BOX] * 4}, -1),
+        (GREY[:, None, :, :, 0], {"boxes": [BOX] * 4}, -1),
         (GREY[0], {"boxes": [BOX, [1e30, 0, 2e30, 5]]}, 0),
         (GREY[0, ..., 0], {"boxes": [100, 90, 40, 30]}, -1),
     ],
@@ -134,6 +138,26 @@ def test_a_pytorch_batch_is_its_clips(dataset):
 def test_plain_arrays_with_boxes(frames, options, track):
     (shown,) = pictures(reelpack.preview(frames, **options), 1, titled=False)
     assert extent(shown, id_colour(track)) == (40, 100, 90)
+
+
+def test_overlays_follow_pixels_that_are_not_square(tmp_path):
+    with av.open(str(tmp_path / "wide.mp4"), "w") as file:
+        stream = file.add_stream("libx264", 30, width=96, height=128)
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        file.mux([*stream.encode(av.VideoFrame.from_ndarray(GREY[0, :, :96].copy())), *stream.encode()])
+    fields = {"rgb": reelpack.Video(), "boxes": reelpack.Boxes(), "mask": reelpack.Mask()}
+    mask = np.zeros((1, 64, 48), np.uint8)
+    mask[:, 40:60, 30:45] = 2
+    boxes = {"frame": [0], "track": [7], "xyxy": [[20, 30, 50, 90]]}
+    with reelpack.create(tmp_path / "a.reel", fields) as out:
+        out.add("a", {"rgb": tmp_path / "wide.mp4", "boxes": boxes, "mask": mask})
+    sample = reelpack.open(tmp_path / "a.reel")[0]
+    for height in (64, 128, 256):
+        (shown,) = pictures(reelpack.preview(sample, height=height), 1, height=height, width=height * 3 // 2)
+        found = np.array([extent(shown, id_colour(own)) for own in (7, 2)]) * 128 / height
+        assert found.tolist() == [[40, 100, 90], [120, 180, 120]]
+    (shown,) = pictures(reelpack.preview(sample["rgb"], boxes=sample["boxes"]), 1, titled=False)
+    assert extent(shown, id_colour(7)) == (40, 100, 90)
 
 
 def test_a_batch_of_arrays_with_overlapping_objects():
@@ -188,7 +212,11 @@ def test_notebooks_get_a_picture_and_plain_text(dataset):
         (GREY, {"output": "a.txt"}, "must end in"),
         (GREY, {"boxes": [BOX] * 3}, "one length"),
         (GREY, {"boxes": np.zeros((4, 5))}, r"\[T, N, 4\]"),
-        (GREY, {"masks": np.zeros((4, 8, 8))}, "bool or integers"),
+        (GREY, {"masks": np.full((4, 8, 8), -2.5)}, "whole numbers"),
+        (GREY, {"depth": np.ones((4, 8, 8), complex)}, "must be metres"),
+        (GREY, {"boxes": {"xyxy": np.ones((4, 2, 4)), "track": [1], "present": np.ones((4, 2))}}, '"track" must'),
+        ({"rgb": GREY, "b": {"xyxy": np.ones((4, 1, 2)), "track": [1], "present": np.ones((4, 1))}}, {}, "'b': boxes"),
+        ({"rgb": GREY}, {"fields": 3}, "must be names"),
         (GREY, {"box_format": "xywh"}, "cxcywh"),
         (GREY, {"frames": [4]}, "out of range"),
         (GREY, {"frames": slice(9, 12)}, "chooses none"),

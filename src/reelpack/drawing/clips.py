@@ -1,6 +1,6 @@
 """Clips and batches as strips, also after a user's own augmentation."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,18 @@ from reelpack.codecs.images import array_to_rgb
 from reelpack.dataset.schema import RESERVED, Schema
 from reelpack.drawing.overlays import depth_span
 from reelpack.drawing.strip import Frame, Pane, Strip, fields_of, frame_of, spread
+from reelpack.drawing.values import BOX_COLUMNS, as_array, as_boxes, as_depth, as_masks, as_video, channels_last
 from reelpack.errors import InputError, UnknownKeyError, naming
-from reelpack.fields.array import as_numbers
 from reelpack.options import listing
 
 _LARGEST_MATRIX = 4
+_FRAMES_AT_ONCE = 16
+_CHECKS: dict[str, Callable[[Any], Any]] = {"video": as_video, "depth": as_depth, "mask": as_masks, "boxes": as_boxes}
 
 
-def as_array(values: Any) -> np.ndarray:
-    """Also takes a tensor that is on a GPU or has gradients."""
-    return as_numbers(values.detach().cpu() if hasattr(values, "detach") else values)
-
-
-def channels_last(pixels: np.ndarray) -> np.ndarray:
-    first = pixels.ndim >= 3 and pixels.shape[-1] not in (1, 3) and pixels.shape[-3] == 3
-    return np.moveaxis(pixels, -3, -1) if first else pixels
+def _beside(values: Any, length: int) -> np.ndarray | None:
+    """A clip's own note on each frame, unless an augmentation has changed the number of frames."""
+    return as_array(values) if np.shape(values) == (length,) else None
 
 
 def strip_of(title: str, clip: Mapping[str, Any], panes: list[Pane]) -> Strip:
@@ -33,34 +30,50 @@ def strip_of(title: str, clip: Mapping[str, Any], panes: list[Pane]) -> Strip:
     if len(set(lengths.values())) > 1:
         raise InputError(f"what is drawn together must have one length, not {lengths}; leave some out")
     length = max(lengths.values(), default=0)
-    valid = {name: clip.get("valid", {}).get(name, ()) for name in names}
-    whole = {**clip, "valid": {name: own if len(own) == length else [True] * length for name, own in valid.items()}}
+    given = clip["valid"] if isinstance(clip.get("valid"), Mapping) else {}
+    valid = {name: np.ones(length) if (own := _beside(given.get(name), length)) is None else own for name in names}
     for pane in panes:
         if pane.kind == "depth" and length:
             pane.span = depth_span(clip[pane.name][spread(length, 5)])
 
     def read(slots: np.ndarray, _height: int) -> Iterator[Frame]:
-        for slot in slots:
-            frame = frame_of(whole, names, slot)
-            yield frame | {pane.name: array_to_rgb(frame[pane.name]) for pane in panes if pane.kind == "video"}
+        for start in range(0, len(slots), _FRAMES_AT_ONCE):
+            block = slots[start : start + _FRAMES_AT_ONCE]
+            videos = {pane.name: clip[pane.name][block] for pane in panes if pane.kind == "video"}
+            for at, slot in enumerate(block):
+                frame = frame_of({**clip, "valid": valid}, [name for name in names if name not in videos], slot)
+                frame["valid"] |= {name: bool(valid[name][slot]) for name in videos}
+                yield frame | {name: array_to_rgb(own[at]) for name, own in videos.items()}
 
-    numbers, times = (
-        as_array(own) if len(own := clip.get(name, ())) == length else None for name in ("frames", "times")
-    )
+    numbers, times = (_beside(clip.get(name), length) for name in ("frames", "times"))
     return Strip(title, panes, np.arange(length) if numbers is None else numbers, times, read)
+
+
+def _named_kind(name: str, values: Any) -> str | None:
+    """For what an augmentation has given another form, dtype or size, the name is the only hint left."""
+    shape = tuple(values.shape) if hasattr(values, "shape") else None
+    if isinstance(values, Mapping):
+        return "boxes" if values.keys() >= set(BOX_COLUMNS) else None
+    if str(name).lower().endswith(("box", "boxes")):
+        return "boxes" if isinstance(values, list | tuple) or (shape and shape[1:][-1:] == (4,)) else None
+    if shape and len(shape) in (3, 4) and sum(side > _LARGEST_MATRIX for side in shape[1:]) >= 2:
+        return next((kind for kind in ("mask", "depth") if kind in str(name).lower()), None)
+    return None
 
 
 def _guess_kinds(values: Mapping[str, Any], cameras: Collection[str]) -> dict[str, str]:
     """A clip does not say what its fields are, but their shapes do: depth and masks have the size of a video."""
-    kinds = {name: "boxes" for name, own in values.items() if isinstance(own, Mapping)}
-    shapes = {name: channels_last(own).shape for name, own in values.items() if name not in kinds}
+    arrays = {name: as_array(own) for name, own in values.items() if _holds_numbers(own) or name in cameras}
+    shapes = {name: channels_last(own).shape for name, own in arrays.items()}
+    hints = {name: kind for name, own in values.items() if (kind := _named_kind(name, own))}
+    kinds = {}
     for name, shape in shapes.items():
-        is_rgb = len(shape) == 4 and shape[3] == 3 and values[name].dtype != bool
-        if is_rgb and (name in cameras if cameras else min(shape[1:3]) > _LARGEST_MATRIX):
+        is_rgb = len(shape) == 4 and shape[3] == 3 and arrays[name].dtype != bool
+        if is_rgb and (name in cameras if cameras else name not in hints and min(shape[1:3]) > _LARGEST_MATRIX):
             kinds[name] = "video"
-    sizes = [shapes[name][1:3] for name in shapes if name in kinds]
-    for name in shapes:
-        own = values[name]
+    sizes = [shapes[name][1:3] for name in kinds]
+    kinds = hints | kinds
+    for name, own in arrays.items():
         fits = own.shape[-2:] in sizes or (
             len(sizes) < max(1, len(cameras)) and min(own.shape[-2:], default=0) > _LARGEST_MATRIX
         )
@@ -69,42 +82,47 @@ def _guess_kinds(values: Mapping[str, Any], cameras: Collection[str]) -> dict[st
     return kinds
 
 
+def _holds_numbers(values: Any) -> bool:
+    return hasattr(values, "detach") or (isinstance(values, np.ndarray) and values.dtype.kind in "biuf")
+
+
 def _camera_of(name: str, values: Any, cameras: Collection[str], panes: list[Pane]) -> str | None:
     if len(cameras) < 2:
         return None
-    alike = [pane for pane in panes if pane.kind == "video" and pane.size == getattr(values, "shape", ())[-2:]]
-    if len(alike) != 1:
+    videos = {pane.name: pane.size for pane in panes if pane.kind == "video"}
+    alike = [camera for camera, size in videos.items() if size == getattr(values, "shape", ())[-2:]]
+    # A camera whose video is not here could have that size too.
+    if len(alike) != 1 or len(videos) < len(cameras):
         raise InputError(f"{name!r} could belong to any of the cameras {listing(cameras)}; give fields=dataset.fields")
-    return alike[0].name
+    return alike[0]
 
 
 def _clip_strip(clip: Mapping[str, Any], fields: Collection[str] | None) -> Strip:
     schema = Schema(fields) if isinstance(fields, Mapping) else None
     if schema is None and (unknown := [name for name in fields or () if name not in clip]):
         raise UnknownKeyError(f"the clip has no field {listing(unknown)}; it has {listing(clip)}")
-    values: dict[str, Any] = {}
-    for name, own in clip.items():
-        if name not in RESERVED and (fields is None or name in fields):
-            if isinstance(own, Mapping) and own.keys() >= {"xyxy", "track", "present"}:
-                values[name] = {column: as_array(own[column]) for column in ("xyxy", "track", "present")}
-            elif hasattr(own, "shape"):
-                values[name] = as_array(own)
+    values = {name: own for name, own in clip.items() if name not in RESERVED and (fields is None or name in fields)}
     cameras = list(clip.get("transform", ()))
     kinds = {name: schema.fields[name]._kind for name in values} if schema else _guess_kinds(values, cameras)
     named = {kind: [name for name in values if kinds.get(name) == kind] for kind in ("video", "depth", "mask", "boxes")}
-    values |= {name: channels_last(values[name]) for name in named["video"]}
+    for kind, names in named.items():
+        for name in names:
+            with naming(repr(name)):
+                values[name] = _CHECKS[kind](values[name])
 
     # A field that the sample lacks may be empty.
     panes = [Pane(name, "video", values[name].shape[1:3]) for name in named["video"] if values[name].size]
     cameras = cameras or [pane.name for pane in panes]
     panes += [Pane(name, "depth", values[name].shape[-2:]) for name in named["depth"] if values[name].size]
     for name in named["mask"] + named["boxes"]:
+        if kinds[name] == "mask" and not values[name].size:
+            continue
         camera = schema.cameras.get(name) if schema else _camera_of(name, values[name], cameras, panes)
         under = [pane for pane in panes if camera in (None, schema.cameras[pane.name] if schema else pane.name)]
         if kinds[name] == "boxes":
             for pane in under[:1]:
                 pane.boxes.append(name)
-        elif values[name].size:
+        else:
             if not under:
                 panes += (under := [Pane(name, "mask", values[name].shape[-2:])])
             under[0].masks.append(name)

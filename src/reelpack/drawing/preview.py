@@ -8,12 +8,15 @@ import numpy as np
 
 from reelpack import limits
 from reelpack.dataset import reader
+from reelpack.dataset.items import Items
+from reelpack.dataset.mapped import Mapped
 from reelpack.dataset.sample import Sample
 from reelpack.drawing import pages
-from reelpack.drawing.arrays import BOX_FORMATS, array_strips
+from reelpack.drawing.arrays import array_strips
 from reelpack.drawing.clips import clip_strips
 from reelpack.drawing.samples import sample_strip
 from reelpack.drawing.strip import Strip, spread
+from reelpack.drawing.values import BOX_FORMATS
 from reelpack.errors import InputError, naming
 from reelpack.fields.indexing import positions
 from reelpack.options import check_choice, listing, positive, whole
@@ -24,7 +27,7 @@ _ANIMATIONS = {".gif": pages.gif, ".mp4": pages.mp4}
 _DATASET_SAMPLES = 6
 
 
-def _strips(source: Any, fields: Collection[str] | None) -> list[Strip] | None:
+def _strips(source: Any, fields: Collection[str] | None, output: PathLike | None) -> list[Strip] | None:
     """None for plain arrays."""
     if isinstance(source, str | os.PathLike | Location):
         if (location := locate(source)).suffix in (".tfrecord", ".tfrecords"):
@@ -33,13 +36,22 @@ def _strips(source: Any, fields: Collection[str] | None) -> list[Strip] | None:
             return [trajectory_strip(location)]
         source = reader.open(location)
     if isinstance(source, reader.Dataset):
+        # The command takes a key in this place, and keys are often the names of the source videos.
+        if output in source:
+            raise InputError(
+                f"{output!r} is a sample's key, not a file to write; use preview(dataset[{output!r}], 'sheet.png')"
+            )
         return [sample_strip(sample, fields) for sample in source[:_DATASET_SAMPLES]]
+    if isinstance(source, Items):
+        if fields is None and not isinstance(source, Mapped):  # a map may rename its fields
+            fields = source._dataset.fields
+        source = [source[at] for at in range(min(len(source), _DATASET_SAMPLES))]
     if isinstance(source, Sample):
         return [sample_strip(source, fields)]
     if isinstance(source, Mapping):
         return clip_strips(source, fields)
     if isinstance(source, list | tuple) and all(isinstance(one, Sample | Mapping) for one in source):
-        return [strip for one in source for strip in _strips(one, fields) or ()]
+        return [strip for one in source for strip in _strips(one, fields, output) or ()]
     return None
 
 
@@ -76,8 +88,8 @@ def preview(
     """Draw frames with their boxes, masks and depth. With no `output`, return a contact sheet as a Pillow image.
 
     Args:
-        source: A sample, a clip, a batch, a list of those, a dataset (its first six samples), the path of a trajectory
-            TFRecord, or an array: uint8 or 0..1 floats, [H, W, 3], [T, H, W, 3] or [B, T, H, W, 3].
+        source: A sample, a clip, a batch, a list of those, a dataset or `Clips` (the first six), the path of a
+            trajectory TFRecord, or an array: uint8 or 0..1 floats, [H, W, 3], [T, H, W, 3] or [B, T, H, W, 3].
         output: A .png or .jpg for a contact sheet, or a .gif or .mp4. A file that is there is replaced.
         frames: Positions in the sample or clip. By default a few for a sheet, and all for an animation.
         fields: The fields to draw; all by default. For a clip with several cameras, give `dataset.fields`, which says
@@ -96,9 +108,14 @@ def preview(
     height = None if height is None else whole("height", height, 16, limits.FRAME_SIDE)
     fps = None if fps is None else positive("fps", fps)
     frames = list(frames) if isinstance(frames, Iterator) else frames
+    if fields is not None and not isinstance(fields, Mapping):
+        names = list(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else [fields]
+        if not all(isinstance(name, str) for name in names):
+            raise InputError(f"fields must be names, or dataset.fields, not {fields!r:.60}")
+        fields = names
     layers = {name: own for name, own in {"boxes": boxes, "masks": masks, "depth": depth}.items() if own is not None}
 
-    if (strips := _strips(source, [fields] if isinstance(fields, str) else fields)) is None:
+    if (strips := _strips(source, fields, output)) is None:
         strips = array_strips(source, layers, box_format)
     elif layers:
         raise InputError(f'{listing(layers)} can only go with an array of frames, such as clip["rgb"]')

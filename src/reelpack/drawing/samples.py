@@ -6,7 +6,7 @@ import numpy as np
 
 from reelpack.dataset.sample import Sample
 from reelpack.drawing.overlays import depth_span
-from reelpack.drawing.strip import Frame, Pane, Strip, fields_of, frame_of, spread
+from reelpack.drawing.strip import Frame, Pane, Strip, fields_of, frame_of, shown_size, spread
 from reelpack.errors import naming
 from reelpack.fields.boxes import Boxes
 from reelpack.fields.depth import Depth
@@ -34,7 +34,7 @@ def panes_of(sample: Sample, fields: Iterable[str] | None = None) -> list[Pane]:
         chosen = schema.check_names(schema.fields if fields is None else fields)
     panes = []
     for camera, grid in _grids(sample).items():
-        size = grid.height, max(1, round(grid.width * grid.aspect))
+        size = shown_size(grid)
         names = [name for name in chosen if schema.cameras.get(name) == camera and name in sample]
         videos, depths, masks, boxes = (
             [name for name in names if isinstance(schema.fields[name], kind)] for kind in (Video, Depth, Mask, Boxes)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from reelpack.drawing.overlays import Span
+from reelpack.geometry import Grid
 
 # One moment of a clip: a value for each field, and `valid`.
 Frame = dict[str, Any]
@@ -53,6 +54,11 @@ def frame_of(clip: Mapping[str, Any], names: Sequence[str], slot: int) -> Frame:
 
 def fields_of(panes: Sequence[Pane]) -> list[str]:
     return [name for pane in panes for name in pane.fields]
+
+
+def shown_size(grid: Grid) -> tuple[int, int]:
+    """Height and width in square pixels."""
+    return grid.height, max(1, round(grid.width * grid.aspect))
 
 
 def spread(length: int, count: int) -> np.ndarray:
