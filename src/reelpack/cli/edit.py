@@ -27,7 +27,7 @@ def edit(
     ):
         change.delete(delete or ())
         if meta is not None:
-            change.update_meta(meta, key=meta_key)
+            change.update_meta(meta, meta_key=meta_key)
     for note in notes:
         say(f"warning: {note.message}", error=True)
     done = [f"set meta from {meta}"] if meta else []

@@ -50,7 +50,7 @@ def fast(crf: float | None = None) -> Encoding:
     options = {
         "preset": "veryfast",
         "tune": "fastdecode",
-        "crf": str(22.5 if crf is None else crf),
+        "crf": str(22 if crf is None else crf),
         "x264-params": layout,
     }
     return Encoding("libx264", "yuv420p", options)

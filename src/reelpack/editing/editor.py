@@ -75,26 +75,26 @@ class Editor:
         self._deleted.update(self._known([keys] if isinstance(keys, str) else keys))
 
     def update_meta(
-        self, table: PathLike | Mapping[str, Mapping[str, Any]] | pa.Table, *, key: str | None = None
+        self, table: PathLike | Mapping[str, Mapping[str, Any]] | pa.Table, *, meta_key: str | None = None
     ) -> None:
         """Set meta. Names and samples that are not mentioned stay as they are, and None clears a value.
 
         Args:
             table: `{key: {name: value}}`; an Arrow table with a column of keys; or the path of a CSV, JSON Lines or
                 Parquet table, joined as `pack` joins it.
-            key: The table's column that names the samples.
+            meta_key: The table's column that names the samples.
         """
         rows: Any = table
         types = self._types
         if is_path(table):
-            joined = join(locate(rows), {own: own for own in self._dataset.keys()}, key)  # noqa: SIM118
+            joined = join(locate(rows), {own: own for own in self._dataset.keys()}, meta_key)  # noqa: SIM118
             for warning in joined.warnings:
                 warnings.warn(warning, stacklevel=2)
             rows = joined.meta
             with naming(table):
                 types = meta.widen(types, {n: t for n, t in joined.types.items() if types.get(n) != "json"})
-        elif isinstance(table, pa.Table) and (key or "key") in table.schema.names:
-            rows = {row.pop(key or "key"): row for row in table.to_pylist()}
+        elif isinstance(table, pa.Table) and (meta_key or "key") in table.schema.names:
+            rows = {row.pop(meta_key or "key"): row for row in table.to_pylist()}
         if not isinstance(rows, Mapping):
             raise InputError("update_meta takes {key: {name: value}}, a table's path, or an Arrow table with `key`")
         checked = {}

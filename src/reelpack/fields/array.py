@@ -34,14 +34,6 @@ def encode_rows(values: np.ndarray, setting: Setting, items: dict[str, Any] | No
 
 
 class ArraySeries(Series):
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self), *self._stored.attributes["shape"]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return number_type(self._stored.attributes["dtype"])
-
     def _read(self, frames: np.ndarray) -> np.ndarray:
         return read_rows(self._stored, frames, len(self), self.dtype, self.shape[1:])
 

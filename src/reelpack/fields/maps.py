@@ -15,7 +15,6 @@ from reelpack.codecs.zstd import Bytes
 from reelpack.errors import DamagedError, InputError
 from reelpack.fields.array import as_numbers
 from reelpack.fields.base import CameraField, Encoded, Setting
-from reelpack.fields.rows import number_type
 from reelpack.fields.series import Series
 from reelpack.geometry import Grid, View, check_frame_size
 from reelpack.layout.record import Content, File
@@ -24,14 +23,6 @@ from reelpack.storage import locate
 
 class MapSeries(Series):
     _grid: Grid
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self), *self._stored.attributes["shape"]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return number_type(self._stored.attributes["dtype"])
 
     @abstractmethod
     def _decode(self, data: Bytes, out: np.ndarray) -> None: ...

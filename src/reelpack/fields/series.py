@@ -12,6 +12,7 @@ import numpy as np
 from reelpack import clocks, limits
 from reelpack.errors import DamagedError, Error, InputError, NotFoundError, naming
 from reelpack.fields.indexing import is_one, positions, split
+from reelpack.fields.rows import number_type
 from reelpack.geometry import Grid, View, check_frame_size
 from reelpack.layout.memory import too_large
 from reelpack.layout.stored import StoredField
@@ -86,12 +87,12 @@ class Series(ABC):
         return clocks.to_seconds(self._clock)
 
     @property
-    @abstractmethod
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self._stored.attributes["shape"]
 
     @property
-    @abstractmethod
-    def dtype(self) -> np.dtype: ...
+    def dtype(self) -> np.dtype:
+        return number_type(self._stored.attributes["dtype"])
 
     @abstractmethod
     def _read(self, frames: np.ndarray) -> Any:
