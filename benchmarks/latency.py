@@ -48,8 +48,10 @@ def groups_of(shard: Path, row: int, frames: range) -> range:
         member = tar.getmember(f"{row:06}.rgb.mp4")
         with av.open(io.BytesIO(tar.extractfile(member).read())) as container:
             packets = [packet for packet in container.demux(video=0) if packet.size]
-    groups = np.cumsum([packet.is_keyframe for packet in packets])
-    wanted = groups[np.argsort([packet.pts for packet in packets])][frames]
+    # By display time: the last frames of an open group come after the next keyframe in the file.
+    times = [packet.pts for packet in packets]
+    groups = np.searchsorted([packet.pts for packet in packets if packet.is_keyframe], times, "right")
+    wanted = groups[np.argsort(times)][frames]
     held = [packet for packet, group in zip(packets, groups, strict=True) if group in wanted]
     return range(member.offset_data + held[0].pos, member.offset_data + held[-1].pos + held[-1].size)
 

@@ -11,7 +11,7 @@ from reelpack.dataset.batch import BatchMemory
 from reelpack.loading.batches import Batches, Filled, Slot
 from reelpack.storage.remote import taking_turns
 
-_REQUESTS_PER_THREAD, _MOST_REQUESTS = 20, 96
+_REQUESTS_PER_THREAD, _MOST_REQUESTS = 24, 96
 
 
 def read_ahead(
@@ -22,7 +22,8 @@ def read_ahead(
     remote = batches.items._dataset._snapshot.root.remote
     # From a server, many more clips are on their way than are being decoded, which hides the latency.
     under_way = max(threads, min(_REQUESTS_PER_THREAD * threads, _MOST_REQUESTS)) if remote else threads
-    pool, turns = ThreadPoolExecutor(under_way, "reelpack"), Semaphore(threads)
+    # Twice the turns, since a thread that has one also waits for the interpreter lock behind all those requests.
+    pool, turns = ThreadPoolExecutor(under_way, "reelpack"), Semaphore(2 * threads)
 
     def fill(slot: Slot, memory: BatchMemory, position: int) -> Filled:
         with taking_turns(turns) if remote else nullcontext():
