@@ -93,7 +93,8 @@ def test_real_file_under_copy_equals_a_sequential_decode(tmp_path, real):
 
 def test_real_file_under_fast_follows_a_sequential_decode(tmp_path, real):
     path, times, _, thumbnails = real
-    known, video = REAL[path.name], packed(tmp_path / "d", path, short_side=96)
+    # At the default crf, coding noise at this size is as large as the change between nearly still frames.
+    known, video = REAL[path.name], packed(tmp_path / "d", path, short_side=96, crf=18)
     assert len(video) == known["frames"] and min(video.shape[1:3]) == 96
     assert (video.shape[1] > video.shape[2]) == (known["height"] > known["width"])
     np.testing.assert_allclose(video.times, times, atol=1e-6)
