@@ -10,6 +10,7 @@ from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from reelpack.codecs.packets import PacketTable, SideData
 from reelpack.codecs.pool import Pool
 from reelpack.codecs.render import Renderer
+from reelpack.codecs.slots import slots_by_frame
 from reelpack.codecs.zstd import Bytes
 from reelpack.errors import DamagedError
 from reelpack.geometry import Window
@@ -69,13 +70,11 @@ def decode_frames(table: PacketTable, frames: np.ndarray, fetch: Fetch) -> Itera
 
 def read_frames(table: PacketTable, frames: np.ndarray, fetch: Fetch, window: Window, out: np.ndarray) -> None:
     """Fill `out`, uint8 [T, H, W, 3], with `frames` (any order, repeats allowed) seen through `window`."""
-    slots: dict[int, list[int]] = {}
-    for slot, frame in enumerate(frames.tolist()):
-        slots.setdefault(frame, []).append(slot)
+    slots = slots_by_frame(frames)
     if not slots:
         return
     with Renderer(table.coded, table.orientation, window) as render:
-        for frame, picture in decode_frames(table, np.array(sorted(slots)), fetch):
+        for frame, picture in decode_frames(table, np.array(list(slots)), fetch):
             pixels = render(picture, table.colour(frame))
             for slot in slots[frame]:
                 out[slot] = pixels

@@ -11,6 +11,7 @@ import numpy as np
 from reelpack import limits
 from reelpack.codecs import inputs
 from reelpack.codecs.maps import decode_map
+from reelpack.codecs.slots import slots_by_frame
 from reelpack.codecs.zstd import Bytes
 from reelpack.errors import DamagedError, InputError
 from reelpack.fields.array import as_numbers
@@ -31,11 +32,8 @@ class MapSeries(Series):
         """Each distinct frame's bytes, with the places where it is wanted."""
         if self.shape[-2:] != self._grid[:2] or math.prod(self.shape[1:]) * self.dtype.itemsize > limits.CHUNK_BYTES:
             raise DamagedError("its head gives its frames an impossible size")
-        slots: dict[int, list[int]] = {}
-        for slot, frame in enumerate(frames.tolist()):
-            slots.setdefault(frame, []).append(slot)
-        numbers = sorted(slots)
-        return zip(map(slots.__getitem__, numbers), self._stored.chunks(numbers), strict=True)
+        slots = slots_by_frame(frames)
+        return zip(slots.values(), self._stored.chunks(list(slots)), strict=True)
 
     def _read(self, frames: np.ndarray) -> np.ndarray:
         chunks = self._chunks(frames)
