@@ -92,3 +92,15 @@ def test_shrinking_averages_fine_detail(tmp_path, profile):
     on_reading = reelpack.open(tmp_path / "d")[0].clip(size=37)["rgb"]
     on_packing = packed(tmp_path / "small", checks, profile=profile, short_side=37)[:]
     assert np.abs(np.stack([on_reading, on_packing]) - 127.5).max() < 12
+
+
+@pytest.mark.parametrize("profile", ["copy", "fast"])
+def test_a_chroma_siting_tag_changes_no_pixel(tmp_path, profile):
+    """FFmpeg 8's scaler ignores the tag and 9's does not, but a dataset must read the same under both."""
+    frames = np.random.default_rng(0).integers(0, 256, (2, 48, 96, 3), np.uint8)
+    options = {"profile": profile, "short_side": 40 if profile == "fast" else None}
+    clips = []
+    for siting in "01":
+        packed(tmp_path / siting, as_file(frames, options={"qp": "0", "x264-params": f"chromaloc={siting}"}), **options)
+        clips.append(reelpack.open(tmp_path / siting)[0].clip([0, 1], size=32)["rgb"])
+    assert np.array_equal(*clips)

@@ -60,7 +60,7 @@ def thumbnail(frame):
 def real(request):
     """A file, and each of its frames' time, checksum and thumbnail from plain FFmpeg."""
     path, rows = SAMPLES / "videos/real" / request.param, []
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path)) as container:
         stream = container.streams[REAL[path.name]["stream"]]
         for frame in container.decode(stream):
             pixels = np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24", threads=1), frame.rotation // 90))

@@ -4,7 +4,7 @@ import heapq
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 import av
 from av.stream import Disposition
@@ -20,6 +20,8 @@ _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 # No codec shows a picture further than this from its place in the file.
 _REORDERING = 17
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
+# PyAV 18 refuses a file whose tags are not UTF-8, unless told otherwise. Later ones have no such option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 Timed = tuple[av.VideoFrame, int]
 
@@ -40,20 +42,22 @@ class _Unnamed:
 def open_container(file: BinaryIO) -> av.container.InputContainer:
     """Open a video in a seekable file. A playlist in it cannot make FFmpeg open any other file or address."""
     file.seek(0)
-    if not file.read(1):
+    if not (start := file.read(8)):
         raise InputError("the file is empty")
     file.seek(0)
+    options = {"protocol_whitelist": "none"}
+    if start.startswith(b"FLV"):  # for the file size that it declares
+        options["flv_full_metadata"] = "1"
     try:
         container = av.open(
             _Unnamed(file),
             "r",
-            metadata_errors="ignore",
-            container_options={"protocol_whitelist": "none", "flv_full_metadata": "1"},
+            container_options=options,
             options={"max_pixels": str(limits.FRAME_PIXELS)},
+            **_ANY_TAGS,
         )
     except av.FFmpegError as error:
-        file.seek(4)
-        if file.read(4) == b"ftyp":
+        if start[4:] == b"ftyp":
             raise InputError("the MP4 has no readable index (moov): it was cut short or never finished") from error
         raise InputError(f"not a video that FFmpeg can read ({error.strerror})") from error
     assert isinstance(container, av.container.InputContainer)

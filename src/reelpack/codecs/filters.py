@@ -15,6 +15,8 @@ LIMITED, FULL = 1, 2
 # Matrices that swscale lacks become the nearest it has; any other counts as untagged.
 _MATRICES = {1: 1, 4: 4, 5: 5, 6: 6, 7: 7, 9: 9, 10: 9, 14: 9}
 _MATRIX_NAMES = {1: "bt709", 4: "fcc", 5: "bt470bg", 6: "smpte170m", 7: "smpte240m", 9: "bt2020nc"}
+# FFmpeg 9 scales chroma by a frame's siting tag and 8 does not. Without the tag, both give the same pixels.
+NO_SITING: Step = ("setparams", "chroma_location=unknown")
 
 
 class Colour(NamedTuple):
@@ -83,7 +85,7 @@ class Chain:
             f"video_size={layout.width}x{layout.height}:pix_fmt={layout.format}:time_base=1/1:pixel_aspect=1/1"
             f":colorspace={layout.colour.matrix}:range={layout.colour.range}"
         )
-        row = [("buffer", source), *steps, ("buffersink", "")]
+        row = [("buffer", source), NO_SITING, *steps, ("buffersink", "")]
         nodes = [self._graph.add(name, arguments or None) for name, arguments in row]
         self._graph.link_nodes(*nodes).configure()
         self._source, self._sink = nodes[0], nodes[-1]

@@ -13,7 +13,7 @@ from reelpack import clocks, limits
 from reelpack.buffers.threads import map_on_cores
 from reelpack.codecs import png
 from reelpack.codecs.container import VideoFile
-from reelpack.codecs.filters import FULL, UNSPECIFIED, Chain, Colour, Layout, Orientation, Step
+from reelpack.codecs.filters import FULL, NO_SITING, UNSPECIFIED, Chain, Colour, Layout, Orientation, Step
 from reelpack.compat._ffmpeg_arguments import Arguments
 from reelpack.compat._ffmpeg_rate import in_slots
 from reelpack.errors import InputError
@@ -73,7 +73,7 @@ class _Graph:
             except (av.FFmpegError, ValueError) as error:
                 raise InputError(f"FFmpeg refuses the filter {name}={options} ({error})") from error
 
-        steps = [*Orientation.of(first).steps(), *arguments.filters, *_output_steps(arguments, format)]
+        steps = [NO_SITING, *Orientation.of(first).steps(), *arguments.filters, *_output_steps(arguments, format)]
         row = [add("buffer", source), *(add(*step) for step in steps), add("split"), add("buffersink")]
         # A sink's rate cannot be asked for, so a side branch writes it into a timestamp.
         side = [add("setpts", f"if(isnan(FR),0,FR*{_RATE_UNIT})"), add("buffersink")]
