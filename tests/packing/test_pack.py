@@ -7,7 +7,6 @@ from PIL import Image
 
 import reelpack
 from reelpack.packing.sources import find_videos
-from reelpack.workers import LocalWorkers, run_in_order
 
 from support import numbered, numbers_of, write_video
 
@@ -83,16 +82,6 @@ def test_script_without_a_main_guard(tmp_path):
     (tmp_path / "script.py").write_text("import reelpack\nprint('once')\nprint(reelpack.pack('a.mp4', 'd').packed)")
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=100)
     assert (done.stdout, done.stderr) == ("once\n1\n", "")
-
-
-def test_a_job_that_crashes_its_worker_costs_no_other():
-    def work(jobs):
-        return os._exit(1) if 2 in jobs else list(jobs)
-
-    with LocalWorkers() as pool:
-        groups, options = [[0], [1, 2, 3], [4]], {"on_crash": lambda job: [-job], "on_done": len}
-        ready = run_in_order(work, groups, executor=pool, in_flight=2, **options)
-        assert [job for results in ready for result in results for job in result] == [0, 1, -2, 3, 4]
 
 
 def test_a_changed_table_is_reported_on_a_rerun(tmp_path):

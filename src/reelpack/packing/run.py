@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from reelpack.layout.part import Receipt
 from reelpack.options import listing
 from reelpack.packing.fingerprint import has_changed
 from reelpack.packing.task import crashed, pack_part
-from reelpack.workers import LocalWorkers, run_in_order
+from reelpack.workers import run_in_order
 
 # A task becomes one part, and is the most work that an interruption loses on each worker.
 _TASK_BYTES = 256 << 20
@@ -100,27 +100,26 @@ def run_jobs(
                     report.bytes_in += sizes[key]
                     report.bytes_out += size
 
-    with LocalWorkers() if executor is None else nullcontext(executor) as pool:
-        groups = group_jobs(jobs, workers)
-        outcomes = run_in_order(
-            work, groups, executor=pool, in_flight=workers, on_crash=crashed, on_done=lambda done: advance(len(done))
-        )
-        next_commit = time.monotonic() + _COMMIT_SECONDS
-        try:
-            with closing(outcomes):
-                for ready in outcomes:
-                    for outcome in ready:
-                        receipts += outcome.receipts
-                        report.skipped |= outcome.skipped
-                        for key, text in outcome.warnings:
-                            warnings[text].append(key)
-                    if receipts and (began := time.monotonic()) >= next_commit:
-                        commit()
-                        # No tasks are handed out meanwhile, so a slow store commits less often.
-                        next_commit = time.monotonic() + max(_COMMIT_SECONDS, 20 * (time.monotonic() - began))
-        except BaseException:
-            with suppress(StorageError):
-                commit()
-            raise
-        commit()
+    groups = group_jobs(jobs, workers)
+    outcomes = run_in_order(
+        work, groups, executor=executor, in_flight=workers, on_crash=crashed, on_done=lambda done: advance(len(done))
+    )
+    next_commit = time.monotonic() + _COMMIT_SECONDS
+    try:
+        with closing(outcomes):
+            for ready in outcomes:
+                for outcome in ready:
+                    receipts += outcome.receipts
+                    report.skipped |= outcome.skipped
+                    for key, text in outcome.warnings:
+                        warnings[text].append(key)
+                if receipts and (began := time.monotonic()) >= next_commit:
+                    commit()
+                    # No tasks are handed out meanwhile, so a slow store commits less often.
+                    next_commit = time.monotonic() + max(_COMMIT_SECONDS, 20 * (time.monotonic() - began))
+    except BaseException:
+        with suppress(StorageError):
+            commit()
+        raise
+    commit()
     report.warnings += [f"{listing(keys, 50)}: {text}" for text, keys in warnings.items()]

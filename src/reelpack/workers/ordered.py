@@ -1,10 +1,6 @@
-"""Runs tasks on all cores or on a cluster: in a fixed order, with few in flight, and past crashes."""
+"""Hands tasks to an executor, and gives their results in a fixed order, past crashes."""
 
-import os
 import secrets
-import signal
-import threading
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import (
@@ -13,24 +9,20 @@ from concurrent.futures import (
     Executor,
     Future,
     ProcessPoolExecutor,
-    ThreadPoolExecutor,
     wait,
 )
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from multiprocessing import resource_tracker
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from reelpack.errors import Error
+from reelpack.workers.local import LocalWorkers, WorkerLostError, cores
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_TICK_SECONDS = 0.5
 
 
 def tasks_in_flight(executor: Executor | None) -> int:
@@ -40,64 +32,6 @@ def tasks_in_flight(executor: Executor | None) -> int:
     if (client := getattr(executor, "_client", None)) is not None and hasattr(client, "nthreads"):  # Dask's
         return 2 * max(4, sum(client.nthreads().values()))
     return 2 * getattr(executor, "_max_workers", cores())
-
-
-class WorkerLostError(Error, RuntimeError):
-    """A worker process died."""
-
-
-def become_worker(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it, even if it is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-class LocalWorkers(Executor):
-    """Processes that each take one task at a time, so that a crash fails that task and no other.
-
-    They are loky's, which unlike the standard library's neither fork nor run the user's script again.
-    """
-
-    def __init__(self) -> None:
-        self._latest: dict[Any, Future[Any]] = {}
-
-    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-        """Starts a new process if all are busy: the caller bounds the tasks in flight."""
-        for worker, latest in list(self._latest.items()):
-            if latest.done():
-                try:
-                    self._latest[worker] = worker.submit(fn, *args, **kwargs)
-                    return self._latest[worker]
-                except BrokenExecutor:
-                    del self._latest[worker]
-                    worker.shutdown(kill_workers=True)
-        # Python raises KeyboardInterrupt in the main thread alone, so no process is left half started.
-        with ThreadPoolExecutor(1) as starter:
-            return starter.submit(self._start, partial(fn, *args, **kwargs)).result()
-
-    def _start(self, task: Callable[[], Result]) -> Future[Result]:
-        import loky
-
-        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-        worker = loky.ProcessPoolExecutor(1, initializer=become_worker, initargs=(os.getpid(),), env=one_thread)
-        if hasattr(signal, "pthread_sigmask"):
-            # The process inherits this, so Ctrl-C cannot strike it before `become_worker`. Starting a tracker unblocks.
-            loky.backend.resource_tracker.ensure_running()
-            resource_tracker.ensure_running()
-            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        self._latest[worker] = worker.submit(task)
-        return self._latest[worker]
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        for worker in self._latest:
-            worker.shutdown(kill_workers=True)
-        self._latest.clear()
 
 
 @dataclass
@@ -121,37 +55,38 @@ def run_in_order(
     work: Callable[[Sequence[Job]], Result],
     groups: Iterable[Sequence[Job]],
     *,
-    executor: Executor,
+    executor: Executor | None = None,
     in_flight: int,
     on_crash: Callable[[Job], Result],
     on_done: Callable[[Sequence[Job]], None],
-    tick: float = 0.5,
 ) -> Generator[list[Result], None, None]:
-    """`work` of each group, in the groups' order. Yields what has become ready, perhaps nothing, at least each `tick`.
+    """`work` of each group, in the groups' order. Yields what has become ready, perhaps nothing, twice a second.
 
     A group whose worker dies is run again job by job. A job that kills two workers by itself gives `on_crash` of it.
+    With no `executor` it starts local workers, which end when the generator is closed.
     """
     fresh = (_Task[Job, Result](group) for group in groups)
     order: deque[_Task[Job, Result]] = deque()
     again: deque[_Task[Job, Result]] = deque()
     running: dict[Future[Result], _Task[Job, Result]] = {}
-    spare = LocalWorkers()
+    local = LocalWorkers()
+    pool = local if executor is None else executor
 
     def has_room() -> bool:
         # Where tasks share a worker, one crash fails them all. So a job's last chance runs alone.
         last_chances = (task.losses == 2 for task in [*running.values(), *islice(again, 1)])
-        return len(running) < (1 if not isinstance(executor, LocalWorkers) and any(last_chances) else in_flight)
+        return len(running) < (1 if not isinstance(pool, LocalWorkers) and any(last_chances) else in_flight)
 
     def submit(jobs: Sequence[Job]) -> Future[Result]:
-        nonlocal executor
+        nonlocal pool
         call, unique = partial(work, jobs), secrets.token_hex(8)
         try:
-            return executor.submit(_attempt, call, unique)
+            return pool.submit(_attempt, call, unique)
         except BrokenExecutor as broken:
-            if not isinstance(executor, ProcessPoolExecutor):
+            if not isinstance(pool, ProcessPoolExecutor):
                 raise WorkerLostError("the executor lost a worker and takes no more tasks; run it again") from broken
-            executor = spare  # One crash ends the standard pool for good. Ours run on the same machine.
-            return executor.submit(_attempt, call, unique)
+            pool = local  # One crash ends the standard pool for good. Ours run on the same machine.
+            return pool.submit(_attempt, call, unique)
 
     try:
         while True:
@@ -162,7 +97,7 @@ def run_in_order(
             if not running:
                 return
             failure = None
-            for future in wait(running, tick, FIRST_COMPLETED).done:
+            for future in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
                 cancelled = WorkerLostError("the executor cancelled a task, or its scheduler is gone; run it again")
                 task, error = running.pop(future), cancelled if future.cancelled() else future.exception()
                 if not _is_lost(error):
@@ -189,4 +124,4 @@ def run_in_order(
     finally:
         for future in running:
             future.cancel()
-        spare.shutdown()
+        local.shutdown()
