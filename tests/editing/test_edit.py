@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import reelpack
+from reelpack.editing import outdated
 from reelpack.storage import LocalPath
 
 from support import numbered, numbered_dataset, numbers_of, run_cli, stored_files
@@ -135,7 +136,7 @@ def test_clean_removes_deleted_bytes_and_old_meta_and_nothing_else(path):
 
     planned, report = reelpack.clean(path, dry_run=True), reelpack.clean(path)
     assert (planned.rewritten, report.rewritten) == (2, 2)
-    assert set(planned.removed) <= set(report.removed)
+    assert planned.removed == report.removed
     assert report.bytes_freed == pytest.approx(size - sum(map(len, files(path).values())), abs=100)
     assert contents(path) == before
     assert not any(secret in data for data in files(path).values())
@@ -148,6 +149,21 @@ def test_clean_removes_deleted_bytes_and_old_meta_and_nothing_else(path):
     cleaned = files(path)
     assert reelpack.clean(path) == reelpack.CleanReport()
     assert files(path) == cleaned
+
+
+@pytest.mark.parametrize("deleted", [[], ["v0"], ["w0"], ["v3", "w1"], ["w0", "w1"]])
+def test_a_dry_run_names_the_files_that_clean_removes(path, deleted):
+    with reelpack.edit(path) as change:
+        change.add_field("depth", reelpack.Depth(), depth_of)
+    with reelpack.create(path, mode="append") as out:
+        for key in ("w0", "w1"):
+            out.add(key, {"rgb": numbered(2)})
+    with reelpack.edit(path) as change:
+        change.delete(deleted)
+    before, planned, report = contents(path), reelpack.clean(path, dry_run=True), reelpack.clean(path)
+    assert (planned.removed, planned.rewritten) == (report.removed, report.rewritten)
+    assert contents(path) == before
+    assert reelpack.clean(path, dry_run=True) == reelpack.CleanReport()
 
 
 def test_clean_spares_a_live_writer_and_removes_what_a_failed_one_left(path):
@@ -171,8 +187,6 @@ def test_a_writer_whose_lease_was_revoked_commits_nothing(path):
 
 
 def test_clean_keeps_edits_that_land_while_it_copies(path, monkeypatch):
-    from reelpack.editing import cleaning
-
     def copy_then_edit(*arguments):
         places = copy_samples(*arguments)
         with reelpack.edit(path) as change:
@@ -184,9 +198,9 @@ def test_clean_keeps_edits_that_land_while_it_copies(path, monkeypatch):
 
     with reelpack.edit(path) as change:
         change.delete("v1")
-    copy_samples = cleaning.copy_samples
+    copy_samples = outdated.copy_samples
     with monkeypatch.context() as patch:
-        patch.setattr(cleaning, "copy_samples", copy_then_edit)
+        patch.setattr(outdated, "copy_samples", copy_then_edit)
         reelpack.clean(path)
     reelpack.clean(path)
     assert [(sample.key, numbers_of(sample["rgb"][:1])) for sample in reelpack.open(path)] == [

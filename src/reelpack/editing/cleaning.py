@@ -2,17 +2,14 @@
 
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from reelpack.editing.copying import copy_samples
-from reelpack.editing.rows import Rewrite, column_or_nulls, overlay
-from reelpack.errors import DamagedError, NotFoundError
+from reelpack.editing.outdated import plan_rewrite, rewrite_outdated
 from reelpack.layout import lease as leases
 from reelpack.layout import manifest
 from reelpack.layout.index import Index
@@ -25,7 +22,7 @@ _OURS = re.compile(rf"(?:shards|index)/\.?({FILE_ID.pattern})\.(?:tar|parquet)(?
 _OWNER = re.compile("[0-9a-f]{12}")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class CleanReport:
     """What `reelpack.clean` did or, in a dry run, would do."""
 
@@ -35,79 +32,6 @@ class CleanReport:
     """Shards written anew, without deleted samples and with present meta."""
     bytes_freed: int = 0
     warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class _Outdated:
-    """A part that holds deleted samples, or meta that has changed."""
-
-    part: str
-    layer: int
-    numbered: list[tuple[int, int]]  # each remaining sample's name in the tar and row of the index
-    size: int  # of those samples
-
-
-def _outdated(index: Index) -> Iterator[_Outdated]:
-    for layer in range(index.manifest.layers if index.rows else 0):
-        names = ["part", "row", "size", "rows"]
-        table = index.read([*(f"_{name}.{layer}" for name in names), "_edited"]).rename_columns([*names, "edited"])
-        table = table.append_column("at", pa.arange(0, len(table))).unify_dictionaries()
-        wanted = [
-            ("row", "list"),
-            ("at", "list"),
-            ("size", "sum"),
-            ("rows", "max"),
-            ("edited", "count"),
-            ("at", "count"),
-        ]
-        parts = table.filter(table["part"].is_valid()).group_by("part", use_threads=False).aggregate(wanted)
-        stale = (pc.field("at_count") < pc.field("rows_max")) | ((pc.field("edited_count") > 0) & pc.scalar(layer == 0))
-        for own in parts.filter(stale).to_pylist():
-            yield _Outdated(
-                own["part"], layer, list(zip(own["row_list"], own["at_list"], strict=True)), own["size_sum"]
-            )
-
-
-def _moved(layer: int, before: pa.Table, places: pa.Table, table: pa.Table) -> pa.Table:
-    """`table` with the new places, but not for a sample that has moved or been replaced since `before`."""
-    part = f"_part.{layer}"
-    then = before.take(pc.index_in(table["key"], before["key"].combine_chunks()))
-    unmoved = pc.equal(column_or_nulls(table, part, {}).cast(pa.string()), then[part].cast(pa.string()))
-    moving = table["key"].filter(unmoved).combine_chunks()
-    table = overlay(table, places.filter(pc.is_in(places["key"], moving)), {})
-    if layer:
-        return table
-    current = table["key"].filter(pc.and_(unmoved, pc.equal(column_or_nulls(table, "_edited", {}), then["_edited"])))
-    return overlay(table, pa.table({"key": current, "_edited": pa.nulls(len(current), pa.int64())}), {})
-
-
-def _rewrite(lease: Lease, index: Index) -> CleanReport:
-    report = CleanReport()
-    places: dict[int, list[pa.Table]] = {}
-    for part in _outdated(index):
-        try:
-            table = copy_samples(index, part.numbered, part.layer, lease)
-        except (DamagedError, NotFoundError) as error:
-            report.warnings.append(f"shards/{part.part}.tar was left as it is: {error}")
-        else:
-            places.setdefault(part.layer, []).append(table)
-            report.rewritten += 1
-
-    moves = []
-    for layer, tables in places.items():
-        new = pa.concat_tables(tables)
-        before = index.table(["key", f"_part.{layer}", "_edited"])
-        before = before.filter(pc.is_in(before["key"], keys := new["key"].combine_chunks()))
-        moves.append((Rewrite(lease, keys), partial(_moved, layer, before, new)))
-
-    def change(current: Manifest) -> Manifest:
-        for rewrite, move in moves:
-            current = rewrite.applied(current, move)
-        return current
-
-    if places:
-        lease.commit(change)
-    return report
 
 
 def _our_files(root: Location) -> dict[str, tuple[str, Stat]]:
@@ -157,10 +81,10 @@ def _sweep(root: Location, lease: Lease | None, report: CleanReport, leaving: Co
     if lease is not None:
         for file in dead:
             file.delete()
-    used = manifest.latest(root, partial(_used, root))[0].difference(leaving)
+    used = manifest.latest(root, partial(_used, root)).difference(leaving)
     if lease is not None and any(file_id not in used for file_id, _ in files.values()):
         lease.commit(replace)  # An empty commit, which a writer that lost its lease cannot follow.
-        used, _ = manifest.latest(root, partial(_used, root))
+        used = manifest.latest(root, partial(_used, root))
     for path, (file_id, stat) in sorted(files.items()):
         if file_id not in used and _owner(file_id) not in live:
             if lease is not None:
@@ -181,13 +105,14 @@ def clean(path: PathLike, *, dry_run: bool = False) -> CleanReport:
     """
     root, report = locate(path), CleanReport()
     if dry_run:
-        outdated, _ = manifest.latest(root, lambda current: list(_outdated(Index(root, current))))
-        report.rewritten, report.bytes_freed = len(outdated), -sum(part.size for part in outdated)
-        _sweep(root, None, report, [part.part for part in outdated])
+        parts, segments = manifest.latest(root, partial(plan_rewrite, root))
+        report.rewritten, report.bytes_freed = len(parts), -sum(part.size for part in parts)
+        report.bytes_freed -= sum(segment.size for segment in segments)
+        _sweep(root, None, report, [part.part for part in parts] + [segment.id for segment in segments])
     else:
         manifest.read(root)  # No lease is left in a folder that is not a dataset.
         with closing(Lease(root)) as lease:
-            report, _ = manifest.latest(root, lambda current: _rewrite(lease, Index(root, current)))
+            report.rewritten, report.warnings = manifest.latest(root, partial(rewrite_outdated, lease))
             _sweep(root, lease, report)
     report.bytes_freed = max(0, report.bytes_freed)
     return report

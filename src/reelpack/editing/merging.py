@@ -15,7 +15,7 @@ from reelpack.editing.copying import copy_samples
 from reelpack.editing.rows import overlay
 from reelpack.errors import ExistsError, InputError, naming
 from reelpack.layout import columns, manifest, meta
-from reelpack.layout.append import read_segment, write_segment
+from reelpack.layout.append import write_segment
 from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest
 from reelpack.layout.part import agree
@@ -38,9 +38,7 @@ def _copy(dataset: Dataset, lease: Lease) -> pa.Table:
     """The dataset's rows of the index, pointing at copies of its samples."""
     index, rows = dataset._snapshot.index, [dataset._row(position) for position in range(len(dataset))]
     types = index.manifest.meta
-    table = columns.concatenate([read_segment(index.root, own, types) for own in index.manifest.index], types).take(
-        rows
-    )
+    table = columns.concatenate([segment.read(None, types) for segment in index.segments], types).take(rows)
     table = table.select([name for name in table.schema.names if name != "_edited"])
     for layer in range(index.manifest.layers):
         shards = (list(enumerate(rows[at : at + _SHARD_SAMPLES])) for at in range(0, len(rows), _SHARD_SAMPLES))

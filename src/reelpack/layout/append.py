@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reelpack.layout import columns, meta
+from reelpack.layout import columns
 from reelpack.layout.admission import LeftOut, admit
 from reelpack.layout.lease import Lease
 from reelpack.layout.manifest import Manifest, Segment
@@ -26,11 +26,7 @@ def write_segment(root: Location, owner: str, table: pa.Table) -> Segment:
     return Segment(segment_id, len(table), len(data), zlib.crc32(data))
 
 
-def read_segment(root: Location, segment: Segment, meta_types: meta.Types) -> pa.Table:
-    return SegmentReader(root, segment).read(None, meta_types)
-
-
-def extended(root: Location, owner: str, current: Manifest, table: pa.Table) -> tuple[Segment, ...]:
+def _extended(root: Location, owner: str, current: Manifest, table: pa.Table) -> tuple[Segment, ...]:
     """The index with `table` at its end.
 
     Small files at the end are merged as they pile up. A row is rewritten a bounded number of times, so
@@ -39,7 +35,7 @@ def extended(root: Location, owner: str, current: Manifest, table: pa.Table) -> 
     kept, tables = list(current.index), [table]
     if len(kept) >= _UNMERGED_SEGMENTS and all(own.rows < _MERGED_ROWS for own in kept[-_UNMERGED_SEGMENTS:]):
         while kept and kept[-1].rows < min(2 * sum(map(len, tables)) + 1, _MERGED_ROWS):
-            tables.insert(0, read_segment(root, kept.pop(), current.meta))
+            tables.insert(0, SegmentReader(root, kept.pop()).read(None, current.meta))
     return (*kept, write_segment(root, owner, columns.concatenate(tables, current.meta)))
 
 
@@ -80,7 +76,7 @@ class Appender:
             table = columns.concatenate(tables, current.meta)
             if not len(table):
                 return current
-            index = extended(self._root, self._lease.owner, current, table)
+            index = _extended(self._root, self._lease.owner, current, table)
             if all(segment.id in self._checked for segment in current.index[len(index) - 1 :]):
                 checked.add(index[-1].id)
             return replace(current, index=index)

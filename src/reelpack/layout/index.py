@@ -16,11 +16,9 @@ from reelpack.errors import DamagedError
 from reelpack.layout import columns, meta
 from reelpack.layout.manifest import FILE_ID, Manifest, latest
 from reelpack.layout.part import GROUP_ROWS
-from reelpack.layout.segment import REQUESTS, SegmentReader, segment_file
+from reelpack.layout.segment import REQUESTS, SegmentReader
 from reelpack.lazy import lazy
 from reelpack.storage import Location
-
-__all__ = ["Index", "SegmentReader", "checked_id", "head_columns", "segment_file", "with_keys"]
 
 # Look-ups read only their own row group, until this many groups show that whole columns would pay.
 _SINGLE_GROUPS = 8
@@ -135,7 +133,7 @@ class Index:
     def head_place(self, row: int, layer: int) -> tuple[str, int, int] | None:
         """A sample's part, its offset there and the size of its head; None if it has nothing in this layer."""
         part, offset, size = (cell.as_py() for cell in self._cells(row, head_columns(layer)))
-        return (checked_id(part), offset, size) if size else None
+        return (_checked_id(part), offset, size) if size else None
 
     def place(self, row: int, layer: int) -> columns.Place | None:
         part, *numbers = (cell.as_py() for cell in self._cells(row, tuple(columns.place_columns(layer))))
@@ -143,7 +141,7 @@ class Index:
             return None
         if not all(number is not None and 0 <= number < 2**62 for number in numbers):
             raise DamagedError(f"the index gives row {row} an impossible place")
-        return columns.Place(checked_id(part), *numbers)
+        return columns.Place(_checked_id(part), *numbers)
 
     def meta(self, row: int, names: Sequence[str]) -> dict[str, Any]:
         types, cells = self.manifest.meta, self._cells(row, tuple(map(meta.column_name, names)))
@@ -163,10 +161,10 @@ def with_keys(root: Location) -> Index:
         index.load_keys()
         return index
 
-    return latest(root, load)[0]
+    return latest(root, load)
 
 
-def checked_id(part: object) -> str:
+def _checked_id(part: object) -> str:
     if not isinstance(part, str) or not FILE_ID.fullmatch(part):
         raise DamagedError(f"the index names a part outside the dataset, {part!r:.60}")
     return part

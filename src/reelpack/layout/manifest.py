@@ -148,8 +148,12 @@ def read(root: Location) -> tuple[Manifest, str]:
         raise DamagedError(f"{root / NAME} is damaged ({cause}); restore it from a copy") from error
 
 
-def latest(root: Location, load: Callable[[Manifest], T]) -> tuple[T, str]:
-    """`load` of the manifest, and its token. `load` may read the index, and runs again if that has been replaced."""
+def latest(root: Location, load: Callable[[Manifest], T]) -> T:
+    """`load` of the manifest. `load` may read the index, and runs again if that has been replaced."""
+    return _latest_with_token(root, load)[0]
+
+
+def _latest_with_token(root: Location, load: Callable[[Manifest], T]) -> tuple[T, str]:
     current, token = read(root)
     while True:
         try:
@@ -172,7 +176,7 @@ def commit(root: Location, change: Callable[[Manifest], Manifest]) -> Manifest:
         return replace(change(current), revision=current.revision + 1, recent=recent), False
 
     while True:
-        (changed, is_stored), token = latest(root, following)
+        (changed, is_stored), token = _latest_with_token(root, following)
         if is_stored or (root / NAME).swap(changed.to_bytes(), token):
             return changed
         attempt += 1
