@@ -65,6 +65,8 @@ def test_all_changes_are_one_commit_that_open_readers_do_not_see(path):
     [
         (lambda change: change.delete(["v9"]), "no sample has the key 'v9'"),
         (lambda change: change.update_meta({"v1": {"label": "cat"}}), "'label' is text here but int"),
+        (lambda change: change.update_meta(pa.table({"key": ["v1", "v1"], "label": [1, 2]})), "two rows name 'v1'"),
+        (lambda change: change.add_field("x", reelpack.Array(), None), "must be functions of a sample"),
         (lambda change: change.add_field("x", reelpack.Array(), {"v1": [1]}), "'v1'.*1 values but 'rgb' has 7"),
         (lambda change: change.add_field("rgb", reelpack.Array(), {}), "cannot also be Array"),
         (lambda change: change.add_field("rgb", reelpack.Video(), lambda sample: numbered(6)), "'rgb' already"),
@@ -75,6 +77,16 @@ def test_an_edit_that_fails_changes_nothing(path, mistake, message):
     with pytest.raises(reelpack.Error, match=message), reelpack.edit(path) as change:
         change.delete("v0")
         mistake(change)
+    assert contents(path) == before
+
+
+def test_an_editor_does_not_carry_a_failed_change_into_a_second_block(path):
+    before, change = contents(path), reelpack.edit(path)
+    with pytest.raises(ZeroDivisionError), change:
+        change.delete("v0")
+        raise ZeroDivisionError
+    with pytest.raises(reelpack.InputError, match="one `with` block"), change:
+        change.delete("v1")
     assert contents(path) == before
 
 

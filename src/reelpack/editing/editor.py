@@ -39,31 +39,35 @@ class Editor:
         self._meta: dict[str, dict[str, Any]] = {}  # by name, then by key
         self._fields: list[NewField] = []
         self._held: Lease | None = None
+        self._is_used = False
 
     def __enter__(self) -> Self:
-        self._held = Lease(self._root)
+        if self._is_used:  # It would commit the first block's changes, even those of one that failed.
+            raise InputError(f"{self._root}: an editor serves one `with` block; call reelpack.edit(path) again")
+        self._held, self._is_used = Lease(self._root), True
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         if self._held is not None and not self._held.is_ours:
             return
-        lease = self._lease
+        lease = self._lease()
         try:
             if failure is None and (self._deleted or self._meta or self._fields):
-                lease.commit(self._change())
+                lease.commit(self._change(lease))
         finally:
             self._held = None
             lease.close()
 
-    @property
     def _lease(self) -> Lease:
+        """Refuses a change outside the `with` block, or in another process."""
         if self._held is None:
             raise InputError(f"{self._root}: make changes inside `with reelpack.edit(path) as change:`")
         self._held.check_process()
         return self._held
 
     def _known(self, keys: Iterable[str]) -> list[str]:
-        _, keys = self._lease, list(keys)
+        self._lease()
+        keys = list(keys)
         for key in keys:
             if not isinstance(key, str):
                 raise InputError(f"{self._root}: samples are edited by key, not by {key!r:.60}")
@@ -94,7 +98,11 @@ class Editor:
             with naming(table):
                 types = meta.widen(types, {n: t for n, t in joined.types.items() if types.get(n) != "json"})
         elif isinstance(table, pa.Table) and (meta_key or "key") in table.schema.names:
-            rows = {row.pop(meta_key or "key"): row for row in table.to_pylist()}
+            rows = {}
+            for row in table.to_pylist():
+                key = row.pop(meta_key or "key")
+                if repr(rows.setdefault(key, row)) != repr(row):  # NaN is not equal to itself.
+                    raise InputError(f"{self._root}: two rows name {key!r} but differ; keep one row for each sample")
         if not isinstance(rows, Mapping):
             raise InputError("update_meta takes {key: {name: value}}, a table's path, or an Arrow table with `key`")
         checked = {}
@@ -117,30 +125,30 @@ class Editor:
             values: A function that is called with each sample, or a dict by key. None leaves a sample without.
             times: In the same forms, seconds for a field on its own clock.
         """
-        for given in (values, times):
+        for given in [values] if times is None else [values, times]:
             if isinstance(given, Mapping):
                 self._known(given)
-            elif not callable(given) and (given is not None or given is values):
+            elif not callable(given):
                 raise InputError(f"values and times must be functions of a sample, or dicts by key, not {given!r:.60}")
         with naming(self._root):
             if any(new.name == name for new in self._fields):
                 raise InputError(f"{name!r} was added in this edit already; give all its values in one call")
             schema = self._schema.extended({name: field})
-        new = encode_field(self._lease, self._dataset, schema, name, values, times)
+        new = encode_field(self._lease(), self._dataset, schema, name, values, times)
         if not len(new.rows) and name in self._schema.fields:
             raise InputError(f"{self._root} has the field {name!r} already, and no sample gained it; use another name")
         self._fields.append(new)
         self._schema = schema
 
-    def _change(self) -> Callable[[Manifest], Manifest]:
+    def _change(self, lease: Lease) -> Callable[[Manifest], Manifest]:
         """All the edits, as a function that is quick to run again if another writer commits first."""
         edited = pa.array(set().union(*self._meta.values()), pa.string())
         deleted = pa.array(self._deleted, pa.string())
-        rewrite = Rewrite(self._lease, pa.concat_arrays([edited, deleted]))
+        rewrite = Rewrite(lease, pa.concat_arrays([edited, deleted]))
 
         @cache
         def placing(number: int, _layer: int) -> Rewrite:
-            return Rewrite(self._lease, self._fields[number].rows["key"].combine_chunks())
+            return Rewrite(lease, self._fields[number].rows["key"].combine_chunks())
 
         @cache
         def update(name: str, kind: str) -> pa.Table:
@@ -161,7 +169,7 @@ class Editor:
                 for number, new in enumerate(self._fields):
                     current = new.announced(current)
                     if len(new.rows):
-                        layer = new.free_layer(self._lease, current)
+                        layer = new.free_layer(lease, current)
                         current = replace(current, layers=max(current.layers, layer + 1))
                         current = placing(number, layer).applied(current, partial(new.placed, layer))
             return rewrite.applied(current, partial(change_rows, current))
