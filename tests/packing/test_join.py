@@ -59,6 +59,7 @@ def test_spreadsheet_spellings(joined, text):
         (",", "12e45", "12e45", False),
         (",", "1e-05", 1e-5, False),
         (",", '"two\nlines"', "two\nlines", False),
+        (",", '"two\r\nlines"', "two\nlines", False),
     ],
 )
 def test_cells(joined, delimiter, cell, value, warns):
@@ -110,11 +111,11 @@ def test_a_tie_needs_the_key_column(joined):
         ("key,say\na,hi, you\n", "row 2 has 3 cells"),
         ('key,say\na,"hi\nb,you\n', "line 2.*never closed"),
         ('key,say\nz,"so" \na,"hi\nb,you\n', "line 3.*never closed"),
-        ("key,say\na,é\n".encode("cp1252"), "line 2 is not UTF-8"),
+        ("key,say\na,é\n".encode("cp1252"), "line 2: it is not UTF-8"),
     ],
 )
 def test_refusals(joined, content, cause):
-    with pytest.raises(InputError, match=f"table.csv: .*{cause}"):
+    with pytest.raises(InputError, match=f"table.csv[:,] .*{cause}"):
         joined(content, ["a.mp4", "x/c.mp4", "y/c.mp4"])
 
 

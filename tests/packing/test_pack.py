@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 import reelpack
-from reelpack.packing.sources import find_videos
+from reelpack.packing.sources import find_samples
+from reelpack.storage import locate
 
 from support import numbered, numbers_of, write_video
 
@@ -15,7 +16,8 @@ def keys(folder, files, sources, root=None):
     for name in files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(b"x")
-    return [job.key for job in find_videos([folder / s for s in sources], root and folder / root, None).jobs]
+    sources, root = [locate(folder / source) for source in sources], root and locate(folder / root)
+    return [job.key for job in find_samples(sources, None, reelpack.Video(), None, root, None).jobs]
 
 
 @pytest.mark.parametrize(

@@ -102,14 +102,19 @@ def types_of(meta: Mapping[str, Any], known: Types) -> dict[str, str]:
     return {name: "json" if known.get(name) == "json" else type_of(v) for name, v in meta.items() if v is not None}
 
 
+def widened(values: Sequence[Any], kind: str | None) -> list[Any]:
+    """Plain values with their whole numbers as floats, if `kind` holds floats."""
+    if kind == "float":
+        return [None if value is None else float(value) for value in values]
+    if kind == "float[]":
+        return [value and widened(value, "float") for value in values]
+    return list(values)
+
+
 def to_arrow(values: Sequence[Any], kind: str) -> pa.Array:
     if kind == "json":
         values = [None if value is None else json.dumps(value, ensure_ascii=False) for value in values]
-    elif kind == "float":
-        values = [None if value is None else float(value) for value in values]
-    elif kind == "float[]":
-        values = [value and [None if item is None else float(item) for item in value] for value in values]
-    return pa.array(values, ARROW_TYPES[kind])
+    return pa.array(widened(values, kind), ARROW_TYPES[kind])
 
 
 def from_arrow(scalar: pa.Scalar, kind: str) -> Any:

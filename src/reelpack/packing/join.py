@@ -101,11 +101,7 @@ def _typed(cells: list[Any]) -> tuple[list[Any], str | None]:
             types = meta.widen(types, {"": kind})
     except InputError:
         return values, "json"
-    if types.get("") == "float":
-        values = [value if value is None else float(value) for value in values]
-    elif types.get("") == "float[]":
-        values = [value and [item if item is None else float(item) for item in value] for value in values]
-    return values, types.get("")
+    return meta.widened(values, types.get("")), types.get("")
 
 
 def _key_column(table: Table, names: Names, given: str | None) -> tuple[str, Matches]:
@@ -152,12 +148,12 @@ def join(table: Location, paths: Mapping[str, str], key_column: str | None) -> J
     if not table.is_file():
         raise NotFoundError(f"{table}: no such table")
     names = Names(paths)
+    read = read_table(
+        table,
+        is_key_name=lambda cell: cell == key_column or _telling(cell) > 0,
+        names_video=lambda cell: names.find(cell) is not None,
+    )
     with naming(table):
-        read = read_table(
-            table,
-            is_key_name=lambda cell: cell == key_column or _telling(cell) > 0,
-            names_video=lambda cell: names.find(cell) is not None,
-        )
         joined = _join(read, paths, names, key_column)
     joined.warnings = [f"{table}: {warning}" for warning in joined.warnings]
     return joined

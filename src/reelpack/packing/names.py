@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from reelpack.lazy import lazy
-from reelpack.packing.sources import VIDEO_SUFFIXES
+from reelpack.packing.files import VIDEO_SUFFIXES
 
 
 class Match(NamedTuple):

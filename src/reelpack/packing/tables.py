@@ -14,7 +14,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reelpack.errors import InputError
+from reelpack.convert.text import read_text
+from reelpack.errors import InputError, naming
 from reelpack.packing.cells import Cells, typed
 from reelpack.storage import Location
 
@@ -33,7 +34,7 @@ class Table:
 
 
 def _reader(text: str, delimiter: str, *, strict: bool = False) -> Any:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _rows(text: str, delimiter: str) -> list[list[str]]:
@@ -84,7 +85,7 @@ def _header(rows: list[list[str]], is_key_name: Test, names_video: Test) -> int:
 
 def _read_csv(text: str, is_key_name: Test, names_video: Test) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
-    declared = re.match(r'"?sep=([^\r\n"])"?[\r\n]', text, re.IGNORECASE)
+    declared = re.match(r'"?sep=([^\n"])"?\n', text, re.IGNORECASE)
     delimiter = declared[1] if declared else _delimiter(text)
     rows = _rows(text, delimiter)
     if declared:
@@ -116,9 +117,9 @@ def _read_json(text: str) -> Table:
         if text.lstrip().startswith("["):
             rows = dict(enumerate(json.loads(text), 1))
         else:
-            for first, line in enumerate(io.StringIO(text, newline=None), 1):
+            for first, line in enumerate(text.split("\n"), 1):
                 if line.strip():
-                    rows[first] = json.loads(line.rstrip())
+                    rows[first] = json.loads(line)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"line {first + getattr(error, 'lineno', 1) - 1} is not JSON ({getattr(error, 'msg', error)}); "
@@ -145,17 +146,12 @@ def _read_parquet(data: bytes) -> Table:
 
 def read_table(location: Location, *, is_key_name: Test, names_video: Test) -> Table:
     """The format goes by the suffix. The two tests of a cell tell a CSV file's header from its title and its rows."""
-    with location.open() as file:
-        data = file.read()
-    if location.suffix in (".parquet", ".pq"):
-        return _read_parquet(data)
     if location.suffix in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise InputError('workbooks are not read; save the sheet as "CSV UTF-8"')
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f'line {line} is not UTF-8; save the table as UTF-8 ("CSV UTF-8" in Excel)') from error
-    if location.suffix in (".jsonl", ".ndjson", ".json"):
-        return _read_json(text)
-    return _read_csv(text, is_key_name, names_video)
+        raise InputError(f'{location}: workbooks are not read; save the sheet as "CSV UTF-8"')
+    content = location.read_bytes() if location.suffix in (".parquet", ".pq") else read_text(location)
+    with naming(location):
+        if isinstance(content, bytes):
+            return _read_parquet(content)
+        if location.suffix in (".jsonl", ".ndjson", ".json"):
+            return _read_json(content)
+        return _read_csv(content, is_key_name, names_video)
