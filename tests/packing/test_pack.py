@@ -46,6 +46,11 @@ def test_bad_sources_are_refused(tmp_path):
             keys(tmp_path, [], [source])
 
 
+def test_a_key_column_without_a_table_is_refused(tmp_path):
+    with pytest.raises(reelpack.InputError, match="belongs to no table"):
+        reelpack.pack(write_video(tmp_path / "a.mp4", numbered(2)), output=tmp_path / "d", meta_key="file")
+
+
 def test_order_frames_and_meta_with_any_workers(tmp_path):
     write_video(tmp_path / "v/a.mp4", numbered(200))
     write_video(tmp_path / "v/b.MOV", numbered(3, first=300))

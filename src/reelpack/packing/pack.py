@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from reelpack.codecs.inputs import is_path
 from reelpack.dataset.target import Target
+from reelpack.errors import InputError
 from reelpack.fields.video import Video
 from reelpack.layout.index import Index
 from reelpack.layout.meta import column_name, from_arrow
@@ -35,7 +36,7 @@ def _with_other_meta(index: Index, joined: Joined) -> list[str]:
 
 def pack(
     sources: PathLike | Iterable[PathLike],
-    dataset: PathLike,
+    output: PathLike,
     *,
     format: str | None = None,
     short_side: int | None = None,
@@ -59,7 +60,7 @@ def pack(
 
     Args:
         sources: Video files, folders and globs. A folder of images is one video.
-        dataset: Where to write.
+        output: The dataset to make, or to go on with.
         format: The layout of a labelled dataset, such as "mot" or "lerobot", to pack it with its labels. "videos"
             packs only the pictures, even of a folder that plainly has labels.
         image_fps: The rate that folders of images were recorded at; 30 by default.
@@ -74,6 +75,8 @@ def pack(
     workers = tasks_in_flight(executor) if workers is None else whole("workers", workers)
     image_fps = None if image_fps is None else positive("image_fps", image_fps)
     locations = [locate(source) for source in ([sources] if is_path(sources) else sources)]  # type: ignore[union-attr,arg-type]
+    if meta is None and meta_key is not None:
+        raise InputError(f"the key column {meta_key!r} belongs to no table; give one with --meta (in Python, meta=)")
     table = None if meta is None else locate(meta)
     found = find_samples(locations, format, video, image_fps, None if root is None else locate(root), table)
     report, jobs, joined = PackReport(warnings=list(found.warnings)), found.jobs, Joined()
@@ -82,7 +85,7 @@ def pack(
         jobs = [replace(job, meta={**job.meta, **joined.meta.get(job.key, {})}) for job in jobs]
         report.warnings += joined.warnings
 
-    with closing(Target(locate(dataset), found.fields, append=True)) as target:
+    with closing(Target(locate(output), found.fields, append=True)) as target:
         missing = missing_jobs(target, jobs, report)
         if stale := _with_other_meta(target.index, joined):
             report.warnings.append(

@@ -25,7 +25,7 @@ _TASKS_PER_WORKER = 8
 _COMMIT_SECONDS = 1.0
 
 
-@dataclass
+@dataclass(kw_only=True)
 class PackReport:
     """What `reelpack.pack` did."""
 
