@@ -178,6 +178,22 @@ def test_a_dry_run_names_the_files_that_clean_removes(path, deleted):
     assert reelpack.clean(path, dry_run=True) == reelpack.CleanReport()
 
 
+def test_a_shard_that_was_missing_gets_its_new_meta_from_the_next_clean(path):
+    (shard,) = path.glob("shards/*.tar")
+    with reelpack.edit(path) as change:
+        change.add_field("depth", reelpack.Depth(), depth_of)
+    with reelpack.edit(path) as change:
+        change.delete("v1")
+        change.update_meta({"v0": {"split": "test"}})
+    aside = shard.rename(path.parent / "aside")
+    report = reelpack.clean(path)
+    assert (report.rewritten, len(report.warnings)) == (1, 1)
+    assert reelpack.open(path)._columns(["_edited"])["_edited"].is_valid().to_pylist() == [True, False, False]
+    aside.rename(shard)
+    assert reelpack.clean(path).rewritten == 1
+    assert json.loads(stored_files(path, "v0")["json"])["meta"]["split"] == "test"
+
+
 def test_clean_spares_a_live_writer_and_removes_what_a_failed_one_left(path):
     with pytest.raises(ZeroDivisionError), reelpack.edit(path) as failed:
         failed.add_field("lost", reelpack.Depth(), depth_of)

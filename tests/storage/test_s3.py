@@ -201,7 +201,7 @@ def test_a_lease_is_renewed_until_clean_finds_it_stale(bucket, monkeypatch):
     with ExitStack() as editing:
         change = editing.enter_context(reelpack.edit(url))
         change.add_field("x", reelpack.Array(), {"v0": [1, 2]})
-        file, deadline = change._lease.file, time.monotonic() + 20
+        file, deadline = change._lease().file, time.monotonic() + 20
         made = file.stat().modified
         while file.stat().modified == made:
             assert time.monotonic() < deadline

@@ -43,6 +43,7 @@ def outdated_parts(index: Index) -> list[Outdated]:
 def _moved(layer: int, before: pa.Table, places: pa.Table, table: pa.Table) -> pa.Table:
     """`table` with the new places, but not for a sample that has moved or been replaced since `before`."""
     part = f"_part.{layer}"
+    before = before.filter(pc.is_in(before["key"], places["key"].combine_chunks()))
     then = before.take(pc.index_in(table["key"], before["key"].combine_chunks()))
     unmoved = pc.equal(column_or_nulls(table, part, {}).cast(pa.string()), then[part].cast(pa.string()))
     moving = table["key"].filter(unmoved).combine_chunks()
