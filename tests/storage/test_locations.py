@@ -1,5 +1,7 @@
 """The `Location` interface, alike on every store."""
 
+import errno
+import os
 import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -111,3 +113,13 @@ def test_a_replaced_file_is_read_as_it_is_now(store):
     for data in (DATA[:100], DATA, DATA[7:20]):
         file.write_bytes(data)
         assert [file.read_range(50, 10), file.read_range(0, 500), file.read_bytes()] == [data[50:60], data[:500], data]
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.EPERM])
+def test_both_refusals_of_a_disk_are_denied_errors(tmp_path, monkeypatch, code):
+    def refuse(_path):
+        raise OSError(code, os.strerror(code))
+
+    with monkeypatch.context() as patch, pytest.raises(reelpack.DeniedError):
+        patch.setattr(os, "unlink", refuse)
+        locate(tmp_path / "a").delete()

@@ -1,7 +1,5 @@
 """Files on a web server that answers range requests. Read-only."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from email.utils import parsedate_to_datetime
 from typing import BinaryIO, NoReturn
 from urllib.parse import unquote, urlsplit
@@ -10,8 +8,8 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 
 from reelpack.errors import DeniedError, NotFoundError, StorageError
-from reelpack.storage.base import Stat
-from reelpack.storage.remote import RemotePath, clients
+from reelpack.storage.base import Location, Stat
+from reelpack.storage.remote import clients, open_ranges
 
 _RETRY = urllib3.Retry(7, redirect=5, status_forcelist=(408, 429, 500, 502, 503, 504), backoff_factor=0.05)
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
@@ -24,7 +22,9 @@ def _connect(scheme: str, host: str) -> urllib3.PoolManager:
     return urllib3.ProxyManager(proxy, maxsize=_CONNECTIONS) if proxy else urllib3.PoolManager(maxsize=_CONNECTIONS)
 
 
-class HttpPath(RemotePath):
+class HttpPath(Location):
+    remote = True
+
     @property
     def name(self) -> str:
         return unquote(urlsplit(self.path).path.rpartition("/")[2])
@@ -65,6 +65,11 @@ class HttpPath(RemotePath):
                 f"{self}: the server does not describe this as a plain file; download it first"
             ) from error
 
+    def open(self) -> BinaryIO:
+        if (stat := self.stat()) is None:
+            raise NotFoundError(f"{self}: no such file")
+        return open_ranges(self, stat.size)
+
     def read_bytes(self) -> bytes:
         return self._request("GET", {}).data
 
@@ -83,20 +88,7 @@ class HttpPath(RemotePath):
                 return self.read_range(offset, size)
         return b"" if response.status == 416 else response.data[:size]
 
-    def _read_only(self) -> NoReturn:
+    def _read_only(self, *_: object, **__: object) -> NoReturn:
         raise DeniedError(f"{self}: over HTTP files can only be read, not listed or written; use a path or s3://")
 
-    def children(self) -> dict[str, Stat]:
-        self._read_only()
-
-    def walk(self) -> Iterator[tuple[str, Stat]]:
-        self._read_only()
-
-    def create(self) -> AbstractContextManager[BinaryIO]:
-        self._read_only()
-
-    def delete(self) -> None:
-        self._read_only()
-
-    def swap(self, data: bytes, token: str | None) -> bool:
-        self._read_only()
+    children = walk = create = delete = swap = _read_only

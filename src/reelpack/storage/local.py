@@ -12,6 +12,11 @@ from reelpack.storage.base import Location, Stat, version_of
 
 # Linux returns at most 2 GiB from one read.
 _LARGEST_READ = 1 << 30
+_FAILURES: dict[type, type[StorageError]] = {
+    FileNotFoundError: NotFoundError,
+    NotADirectoryError: NotFoundError,
+    PermissionError: DeniedError,
+}
 
 
 def _stat(result: os.stat_result) -> Stat:
@@ -33,9 +38,8 @@ class LocalPath(Location):
         return self.path
 
     def _failure(self, error: OSError) -> StorageError:
-        kinds = {errno.ENOENT: NotFoundError, errno.ENOTDIR: NotFoundError, errno.EACCES: DeniedError}
         advice = "; free some space and run it again" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-        failure = kinds.get(error.errno or 0, StorageError)(f"{self}: {error.strerror or error}{advice}")
+        failure = _FAILURES.get(type(error), StorageError)(f"{self}: {error.strerror or error}{advice}")
         failure.errno = error.errno
         return failure
 

@@ -1,4 +1,4 @@
-"""What S3 and HTTP share: everything is built on one ranged request."""
+"""What S3 and HTTP share: connections, waiting for a server, and files made of ranged requests."""
 
 import io
 import os
@@ -7,12 +7,11 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, TypeVar
 
-from reelpack.errors import NotFoundError
 from reelpack.storage.base import Location
 
 T = TypeVar("T")
 
-READ_AHEAD = 2 << 20
+_READ_AHEAD = 2 << 20
 _LONGEST_WAIT_FOR_TURN = 10
 
 
@@ -110,10 +109,6 @@ class RangeFile(io.RawIOBase):
         return len(data)
 
 
-class RemotePath(Location):
-    remote = True
-
-    def open(self) -> BinaryIO:
-        if (stat := self.stat()) is None or stat.is_folder:
-            raise NotFoundError(f"{self}: no such file")
-        return io.BufferedReader(RangeFile(self, stat.size), READ_AHEAD)
+def open_ranges(location: Location, size: int) -> BinaryIO:
+    """A `RangeFile` that reads ahead."""
+    return io.BufferedReader(RangeFile(location, size), _READ_AHEAD)

@@ -12,8 +12,8 @@ from pyarrow import fs
 
 from reelpack.errors import DeniedError, Error, NotFoundError, StorageError
 from reelpack.storage import s3_clients
-from reelpack.storage.base import Stat, version_of
-from reelpack.storage.remote import READ_AHEAD, RangeFile, RemotePath
+from reelpack.storage.base import Location, Stat, version_of
+from reelpack.storage.remote import open_ranges
 
 # Arrow reports every failure as a plain OSError, so only its text tells them apart. boto3's text has the same codes.
 _CODE = re.compile(
@@ -47,7 +47,9 @@ def _boto_code(error: BaseException | None) -> str | None:
     return getattr(error, "response", {}).get("Error", {}).get("Code")
 
 
-class S3Path(RemotePath):
+class S3Path(Location):
+    remote = True
+
     @property
     def _object(self) -> str:
         return self.path.removeprefix("s3://")
@@ -107,7 +109,7 @@ class S3Path(RemotePath):
     def open(self) -> BinaryIO:
         with self._failing():
             file = self._reader.open(self._object)
-        return io.BufferedReader(RangeFile(_OpenObject(self.path, file), file.size()), READ_AHEAD)
+        return open_ranges(_OpenObject(self.path, file), file.size())
 
     def read_bytes(self) -> bytes:
         with self._failing(), self._reader.open(self._object) as file:
