@@ -167,6 +167,15 @@ def test_a_batch_of_arrays_with_overlapping_objects():
     assert [extent(shown, id_colour(label)) for label in (1, 2)] == [(20, 40, 40), (10, 60, 60)]
 
 
+@pytest.mark.parametrize(("void", "dtype"), [(255, np.uint8), (255, np.uint16), (-1, np.int8)])
+def test_the_void_label_has_a_colour_that_no_object_has(void, dtype):
+    masks = np.zeros((4, 128, 192), dtype)
+    masks[:, 20:40, 20:40], masks[:, 50:60, 50:70] = 1, void
+    (shown,) = pictures(reelpack.preview(GREY, masks=masks, height=128), 1, titled=False)
+    assert [extent(shown, colour) for colour in (id_colour(1), (255, 255, 255))] == [(20, 40, 40), (50, 70, 60)]
+    assert id_colour(void) not in map(id_colour, range(255))
+
+
 def test_files_hold_the_right_frames_at_the_right_pace(tmp_path):
     numbered_dataset(tmp_path / "n.reel", [3, 40], height=128, width=192)
     for name in ("a.png", "a.GIF", "a.mp4"):

@@ -18,8 +18,9 @@ def _hue(number: int) -> Colour:
 
 
 # A mask's palette holds each colour twice, as tint and as outline, and so fits one byte.
-_COUNT = 127
-_COLOURS = [_hue(number) for number in range(_COUNT)]
+_HUES = 126
+_COLOURS = [*map(_hue, range(_HUES)), (255, 255, 255)]
+_VOID = 255  # the label of pixels that belong to no object, as in DAVIS
 _MASK_PALETTE = bytes([0, 0, 0, 0, *(level for alpha in (105, 255) for own in _COLOURS for level in (*own, alpha))])
 
 # From near to far. Lightness falls all the way, so the order survives colour blindness and grey print.
@@ -35,8 +36,14 @@ class Box(NamedTuple):
     colour: Colour
 
 
+def _colour_numbers(ids: np.ndarray | int) -> np.ndarray:
+    """Places in `_COLOURS`. What names no object is white."""
+    ids = np.asarray(ids).astype(np.int64)
+    return np.where((ids < 0) | (ids == _VOID), _HUES, ids % _HUES)
+
+
 def id_colour(number: int) -> Colour:
-    return _COLOURS[number % _COUNT] if number >= 0 else (255, 255, 255)
+    return _COLOURS[_colour_numbers(number)]
 
 
 def boxes_in(frame: Mapping[str, np.ndarray]) -> list[Box]:
@@ -68,9 +75,9 @@ def mask_layer(mask: np.ndarray) -> Image.Image:
     outlines = []
     for number, plane in enumerate([mask] if mask.ndim == 2 else mask, 1):
         inside = plane != 0
-        places[inside] = (plane[inside].astype(np.int64) if mask.ndim == 2 else number) % _COUNT + 1
+        places[inside] = _colour_numbers(plane[inside] if mask.ndim == 2 else number) + 1
         edge = _outline(plane) & inside
-        outlines.append((edge, places[edge] + _COUNT))
+        outlines.append((edge, places[edge] + len(_COLOURS)))
     for edge, own in outlines:  # last, so that a covered object still shows
         places[edge] = own
     return _with_palette(places, _MASK_PALETTE, "RGBA")
