@@ -1,5 +1,7 @@
 """The pictures of `reelpack demo`: balls that bounce across a drifting landscape."""
 
+import csv
+import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,5 +43,6 @@ def write_videos(folder: Location, labels: Location) -> None:
             frames = zip((frame for frame, _ in still_frames(_scene(number))), times, strict=True)
             video.write_bytes(encoder.encode_mp4(frames, _GRID, encoder.fast(crf=16)).data)
     if not labels.is_file():
-        rows = [f"{colour}.mp4,{number},a {colour} ball bounces\n" for number, colour in enumerate(SCENES)]
-        labels.write_bytes("".join(["video,label,caption\n", *rows]).encode())
+        rows = [(f"{colour}.mp4", number, f"a {colour} ball bounces") for number, colour in enumerate(SCENES)]
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows([("video", "label", "caption"), *rows])
+        labels.write_bytes(text.getvalue().encode())

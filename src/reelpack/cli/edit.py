@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 import reelpack
-from reelpack.cli.output import DatasetArgument, count_text, say, size_text
+from reelpack.cli.output import DatasetArgument, count_text, say, size_text, warn
 
 
 def edit(
@@ -29,7 +29,7 @@ def edit(
         if meta is not None:
             change.update_meta(meta, meta_key=meta_key)
     for note in notes:
-        say(f"warning: {note.message}", error=True)
+        warn(note.message)
     done = [f"set meta from {meta}"] if meta else []
     done += [f"deleted {count_text(len(set(delete)), 'sample')}, whose bytes `reelpack clean` frees"] if delete else []
     say(f"{dataset}: {'; '.join(done)}.")
@@ -56,7 +56,7 @@ def clean(
     for path in report.removed if dry_run else ():
         say(f"would remove {path}")
     for warning in report.warnings:
-        say(f"warning: {warning}", error=True)
+        warn(warning)
     files, shards = count_text(len(report.removed), "file"), count_text(report.rewritten, "shard")
     done = (
         f"would remove {files}, rewrite {shards} and free about"

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import reelpack
-from reelpack.cli.output import DatasetArgument, count_text, say
+from reelpack.cli.output import DatasetArgument, count_text, say, warn
 from reelpack.errors import InputError, import_extra
 
 
@@ -47,7 +47,7 @@ def view(
     ] = "127.0.0.1",
 ) -> None:
     """Browse and play a dataset in a web browser."""
-    for module in ("fastapi", "uvicorn", "urllib3"):
+    for module in ("fastapi", "uvicorn"):
         import_extra(module, "view")
     from reelpack.view.app import create_app
     from reelpack.view.server import Listener
@@ -56,6 +56,6 @@ def view(
     with Listener(host, port) as listener:
         app = create_app(opened, listener.answers_to)
         if not listener.is_loopback:
-            say("warning: there is no password; anyone who reaches this address can see the dataset", error=True)
+            warn("there is no password; anyone who reaches this address can see the dataset")
         say(f"{dataset}: {count_text(len(opened), 'sample')} at {listener.url} (Ctrl-C stops)")
         listener.serve(app)

@@ -22,6 +22,10 @@ def say(line: str = "", *, error: bool = False) -> None:
     print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
+def warn(text: object) -> None:
+    say(f"warning: {text}", error=True)
+
+
 def size_text(size: float) -> str:
     from rich.filesize import decimal
 

@@ -7,7 +7,7 @@ from typer import Option
 
 import reelpack
 from reelpack.cli.cluster import executor_at
-from reelpack.cli.output import EXIT_INCOMPLETE, count_text, say, size_text
+from reelpack.cli.output import EXIT_INCOMPLETE, count_text, say, size_text, warn
 
 if TYPE_CHECKING:
     from reelpack.packing.run import PackReport
@@ -24,7 +24,7 @@ def say_report(report: "PackReport", dataset: str) -> None:
     for key in report.changed:
         say(f"changed {key}: the source is not the one that was packed; delete the sample to pack it anew", error=True)
     for warning in report.warnings:
-        say(f"warning: {warning}", error=True)
+        warn(warning)
     notes = [f"{report.already_packed:,} already there"] if report.already_packed else []
     notes += [f"{len(report.changed):,} changed at the source"] if report.changed else []
     notes += [f"{len(report.skipped):,} skipped", count_text(len(report.warnings), "warning")]

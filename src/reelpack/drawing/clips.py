@@ -7,13 +7,13 @@ import numpy as np
 
 from reelpack.codecs.images import array_to_rgb
 from reelpack.dataset.schema import RESERVED, Schema
-from reelpack.drawing.overlays import depth_span
+from reelpack.drawing.kinds import guess_kinds
+from reelpack.drawing.overlays import SPAN_FRAMES, depth_span
 from reelpack.drawing.strip import Frame, Pane, Strip, fields_of, frame_of, spread
-from reelpack.drawing.values import BOX_COLUMNS, as_array, as_boxes, as_depth, as_masks, as_video, channels_last
+from reelpack.drawing.values import as_array, as_boxes, as_depth, as_masks, as_video
 from reelpack.errors import InputError, UnknownKeyError, naming
 from reelpack.options import listing
 
-_LARGEST_MATRIX = 4
 _FRAMES_AT_ONCE = 16
 _CHECKS: dict[str, Callable[[Any], Any]] = {"video": as_video, "depth": as_depth, "mask": as_masks, "boxes": as_boxes}
 
@@ -34,7 +34,7 @@ def strip_of(title: str, clip: Mapping[str, Any], panes: list[Pane]) -> Strip:
     valid = {name: np.ones(length) if (own := _beside(given.get(name), length)) is None else own for name in names}
     for pane in panes:
         if pane.kind == "depth" and length:
-            pane.span = depth_span(clip[pane.name][spread(length, 5)])
+            pane.span = depth_span(clip[pane.name][spread(length, SPAN_FRAMES)])
 
     def read(slots: np.ndarray, _height: int) -> Iterator[Frame]:
         for start in range(0, len(slots), _FRAMES_AT_ONCE):
@@ -47,43 +47,6 @@ def strip_of(title: str, clip: Mapping[str, Any], panes: list[Pane]) -> Strip:
 
     numbers, times = (_beside(clip.get(name), length) for name in ("frames", "times"))
     return Strip(title, panes, np.arange(length) if numbers is None else numbers, times, read)
-
-
-def _named_kind(name: str, values: Any) -> str | None:
-    """For what an augmentation has given another form, dtype or size, the name is the only hint left."""
-    shape = tuple(values.shape) if hasattr(values, "shape") else None
-    if isinstance(values, Mapping):
-        return "boxes" if values.keys() >= set(BOX_COLUMNS) else None
-    if str(name).lower().endswith(("box", "boxes")):
-        return "boxes" if isinstance(values, list | tuple) or (shape and shape[1:][-1:] == (4,)) else None
-    if shape and len(shape) in (3, 4) and sum(side > _LARGEST_MATRIX for side in shape[1:]) >= 2:
-        return next((kind for kind in ("mask", "depth") if kind in str(name).lower()), None)
-    return None
-
-
-def _guess_kinds(values: Mapping[str, Any], cameras: Collection[str]) -> dict[str, str]:
-    """A clip does not say what its fields are, but their shapes do: depth and masks have the size of a video."""
-    arrays = {name: as_array(own) for name, own in values.items() if _holds_numbers(own) or name in cameras}
-    shapes = {name: channels_last(own).shape for name, own in arrays.items()}
-    hints = {name: kind for name, own in values.items() if (kind := _named_kind(name, own))}
-    kinds = {}
-    for name, shape in shapes.items():
-        is_rgb = len(shape) == 4 and shape[3] == 3 and arrays[name].dtype != bool
-        if is_rgb and (name in cameras if cameras else name not in hints and min(shape[1:3]) > _LARGEST_MATRIX):
-            kinds[name] = "video"
-    sizes = [shapes[name][1:3] for name in kinds]
-    kinds = hints | kinds
-    for name, own in arrays.items():
-        fits = own.shape[-2:] in sizes or (
-            len(sizes) < max(1, len(cameras)) and min(own.shape[-2:], default=0) > _LARGEST_MATRIX
-        )
-        if name not in kinds and fits and own.ndim in ((3,) if own.dtype.kind == "f" else (3, 4)):
-            kinds[name] = "depth" if own.dtype.kind == "f" else "mask"
-    return kinds
-
-
-def _holds_numbers(values: Any) -> bool:
-    return hasattr(values, "detach") or (isinstance(values, np.ndarray) and values.dtype.kind in "biuf")
 
 
 def _camera_of(name: str, values: Any, cameras: Collection[str], panes: list[Pane]) -> str | None:
@@ -103,7 +66,7 @@ def _clip_strip(clip: Mapping[str, Any], fields: Collection[str] | None) -> Stri
         raise UnknownKeyError(f"the clip has no field {listing(unknown)}; it has {listing(clip)}")
     values = {name: own for name, own in clip.items() if name not in RESERVED and (fields is None or name in fields)}
     cameras = list(clip.get("transform", ()))
-    kinds = {name: schema.fields[name]._kind for name in values} if schema else _guess_kinds(values, cameras)
+    kinds = {name: schema.fields[name]._kind for name in values} if schema else guess_kinds(values, cameras)
     named = {kind: [name for name in values if kinds.get(name) == kind] for kind in ("video", "depth", "mask", "boxes")}
     for kind, names in named.items():
         for name in names:

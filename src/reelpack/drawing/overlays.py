@@ -9,6 +9,7 @@ from PIL import Image
 
 Colour = tuple[int, ...]
 Span = tuple[float, float]  # the metres at the two ends of the depth scale
+SPAN_FRAMES = 5  # that a span is measured on
 
 
 def _hue(number: int) -> Colour:

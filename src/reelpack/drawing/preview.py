@@ -1,12 +1,12 @@
 """`reelpack.preview`."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from reelpack import limits
+from reelpack.codecs.inputs import is_path
 from reelpack.dataset import reader
 from reelpack.dataset.items import Items
 from reelpack.dataset.mapped import Mapped
@@ -20,7 +20,7 @@ from reelpack.drawing.values import BOX_FORMATS
 from reelpack.errors import InputError, naming
 from reelpack.fields.indexing import positions
 from reelpack.options import check_choice, listing, positive, whole
-from reelpack.storage import Location, PathLike, locate
+from reelpack.storage import PathLike, locate
 
 _SHEETS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}
 _ANIMATIONS = {".gif": pages.gif, ".mp4": pages.mp4}
@@ -29,7 +29,7 @@ _DATASET_SAMPLES = 6
 
 def _strips(source: Any, fields: Collection[str] | None, output: PathLike | None) -> list[Strip] | None:
     """None for plain arrays."""
-    if isinstance(source, str | os.PathLike | Location):
+    if is_path(source):
         if (location := locate(source)).suffix in (".tfrecord", ".tfrecords"):
             from reelpack.drawing.trajectory import trajectory_strip
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from reelpack.dataset.sample import Sample
-from reelpack.drawing.overlays import depth_span
+from reelpack.drawing.overlays import SPAN_FRAMES, depth_span
 from reelpack.drawing.strip import Frame, Pane, Strip, fields_of, frame_of, shown_size, spread
 from reelpack.errors import naming
 from reelpack.fields.boxes import Boxes
@@ -15,7 +15,6 @@ from reelpack.fields.video import Video
 from reelpack.geometry import Grid
 
 _PIXELS_AT_ONCE = 1 << 24
-_SPAN_FRAMES = 5
 
 
 def _grids(sample: Sample) -> dict[str, Grid]:
@@ -51,7 +50,7 @@ def measure_depth(sample: Sample, panes: Sequence[Pane]) -> None:
     for pane in panes:
         if pane.kind == "depth":
             series = sample[pane.name]
-            pane.span = depth_span(series._population(series[[at]]) for at in spread(len(series), _SPAN_FRAMES))
+            pane.span = depth_span(series._population(series[[at]]) for at in spread(len(series), SPAN_FRAMES))
 
 
 def read_frames(

@@ -28,6 +28,11 @@ class Pane:
     def fields(self) -> list[str]:
         return list(dict.fromkeys([self.name, *self.masks, *self.boxes]))
 
+    def size_in(self, frame: Frame) -> tuple[int, int]:
+        """Height and width of the picture as it was read, which is what the frame's boxes refer to."""
+        shape = frame[self.name].shape
+        return shape[:2] if self.kind == "video" else shape[-2:]
+
     def size_at(self, height: int) -> tuple[int, int]:
         return height, max(1, round(self.size[1] * height / self.size[0]))
 

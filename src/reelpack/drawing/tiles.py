@@ -54,7 +54,7 @@ def _draw_box(image: Image.Image, box: Box, scale: tuple[float, float]) -> None:
 
 def draw_pane(pane: Pane, frame: Frame, height: int) -> Image.Image:
     size, values = pane.size_at(height), frame[pane.name]
-    own_height, own_width = values.shape[:2] if pane.kind == "video" else values.shape[-2:]
+    own_height, own_width = pane.size_in(frame)
     if pane.kind == "video":
         resampling = Image.Resampling.NEAREST if height >= 2 * own_height else Image.Resampling.BICUBIC
         image = Image.fromarray(values).resize(size[::-1], resampling)

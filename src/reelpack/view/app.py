@@ -17,6 +17,7 @@ from reelpack.view import plots
 from reelpack.view.catalogue import Catalogue
 from reelpack.view.overview import overview
 from reelpack.view.playback import LONGEST_RUN, Playback
+from reelpack.view.probe import DepthProbe
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -52,7 +53,7 @@ def _host_name(request: Request) -> str:
 
 def create_app(dataset: Dataset, answers_to: Callable[[str], bool]) -> FastAPI:
     """Loads the index now, so that no page waits for it. No request names a path: samples are found by key."""
-    catalogue, playback, summary = Catalogue(dataset), Playback(dataset), overview(dataset)
+    catalogue, playback, probe, summary = Catalogue(dataset), Playback(dataset), DepthProbe(dataset), overview(dataset)
     pa.default_memory_pool().release_unused()
     files = {file.name: file.read_bytes() for file in (resources.files(__package__) / "static").iterdir()}
     app = FastAPI(openapi_url=None, exception_handlers={Error: _refusal, RequestValidationError: _refusal})
@@ -101,7 +102,7 @@ def create_app(dataset: Dataset, answers_to: Callable[[str], bool]) -> FastAPI:
 
     @app.get("/api/depth")
     def depth(key: str, field: str, frame: Position, x: Share, y: Share) -> Any:
-        return playback.depth_at(key, field, frame, x, y)
+        return probe.at(key, field, frame, x, y)
 
     @app.get("/api/plot")
     def plot(key: str, field: str) -> Response:

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 from urllib3 import encode_multipart_formdata
 
-from reelpack.dataset.clip import ClipReader
 from reelpack.dataset.reader import Dataset
 from reelpack.dataset.sample import Sample
 from reelpack.drawing import overlays
@@ -18,8 +17,6 @@ from reelpack.drawing.samples import measure_depth, panes_of, read_frames
 from reelpack.drawing.strip import Frame, Pane
 from reelpack.drawing.tiles import draw_pane
 from reelpack.errors import InputError
-from reelpack.fields.depth import DepthSeries
-from reelpack.fields.indexing import positions
 from reelpack.view import plots
 from reelpack.view.catalogue import as_text
 
@@ -40,8 +37,7 @@ def _images(pane: Pane, frame: Frame, kind: str) -> dict[str, bytes]:
 
 def _boxes(pane: Pane, frame: Frame) -> list[dict[str, Any]]:
     """With corners as shares of the picture's width and height."""
-    shape = frame[pane.name].shape
-    height, width = shape[:2] if pane.kind == "video" else shape[-2:]
+    height, width = pane.size_in(frame)
     return [
         box._asdict() | {"field": name, "xyxy": np.divide(box.xyxy, [width, height] * 2).tolist()}
         for name in pane.boxes
@@ -60,7 +56,6 @@ class Playback:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._panes = lru_cache(64)(self._measured_panes)
-        self._depth = lru_cache(4)(self._stored_depth)
 
     def _measured_panes(self, key: str) -> list[Pane]:
         panes = panes_of(sample := self._dataset[key])
@@ -125,26 +120,3 @@ class Playback:
                 }
             )
         return encode_multipart_formdata([("frames", json.dumps(notes)), *parts])
-
-    def _stored_depth(self, key: str, field: str, frame: int) -> tuple[DepthSeries, np.ndarray | None]:
-        """The depth that a clip matches to a leading frame, at its own resolution; None if there is none in time."""
-        sample = self._dataset[key]
-        series, leader = sample[field], sample[sample._heads.leader]
-        if not isinstance(series, DepthSeries):
-            raise InputError(f"field {field!r} is not a Depth")
-        reader = ClipReader(
-            sample._snapshot, fields=[field], size=None, flip=False, offsets=None, align=None, tolerance=None
-        )
-        own, near = reader._match(field, series, leader, positions([frame], len(leader)))
-        return series, series[int(own[0])] if np.all(near) else None
-
-    def depth_at(self, key: str, field: str, frame: int, x: float, y: float) -> dict[str, Any]:
-        """The stored value under a point that is given as shares of the width and height."""
-        series, stored = self._depth(key, field, frame)
-        row, column = (min(int(share * side), side - 1) for share, side in zip((y, x), series.shape[1:], strict=True))
-        found = {"x": column, "y": row, "metres": None, "stored": None}
-        if stored is None:
-            return found
-        value, is_reading = stored[row, column], len(series._population(stored[row, column : column + 1]))
-        metres = f"{float(value) * series._field.scale:.7g}" if is_reading else None
-        return found | {"metres": metres, "stored": str(value)}
