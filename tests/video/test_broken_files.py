@@ -13,7 +13,6 @@ from support import numbered, numbers_of, packed
 
 COUNT = 40
 both_profiles = pytest.mark.parametrize("profile", ["fast", "copy"])
-UNSEEN = pytest.mark.xfail(strict=True, reason="FFmpeg passes over lost ASF packets with no sign")
 KINDS = {
     "mp4": ("mp4", "libx264", {"movflags": "faststart"}),
     "fragmented": ("mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
@@ -69,14 +68,19 @@ def test_a_file_cut_between_frames(tmp_path, kind, profile):
 
 
 @both_profiles
-@pytest.mark.parametrize(
-    "kind", [*(kind for kind in KINDS if kind not in ("gif", "wmv")), pytest.param("wmv", marks=UNSEEN)]
-)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "gif"])
 def test_a_hole_in_the_middle(tmp_path, kind, profile):
     """As a download that lost a piece leaves it."""
     data, packets = sound_file(tmp_path, kind)
     start, stop = packets[14][0] + packets[14][1] // 2, packets[23][0] + packets[23][1] // 2
     assert sound_frames_in_refusal(tmp_path / "d", data[:start] + bytes(stop - start) + data[stop:], profile) < COUNT
+
+
+def test_a_hole_within_one_wmv_packet(tmp_path):
+    """Such a packet holds several frames."""
+    data, packets = sound_file(tmp_path, "wmv")
+    start = packets[20][0] + 500
+    sound_frames_in_refusal(tmp_path / "d", data[:start] + bytes(1000) + data[start + 1000 :], "copy")
 
 
 @both_profiles

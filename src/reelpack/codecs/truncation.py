@@ -4,7 +4,9 @@ Such a file can decode with no error, and frame counts in headers also overstate
 What does tell them apart is a header that speaks of bytes past the file's end.
 """
 
+import io
 import os
+import struct
 from typing import BinaryIO
 
 import av
@@ -60,10 +62,41 @@ def _riff_end(file: BinaryIO) -> int:
     return end
 
 
-def _asf_end(file: BinaryIO) -> int:
-    properties = file.read(1 << 16).partition(_ASF_FILE_PROPERTIES)[2]
-    is_broadcast = len(properties) <= 72 or properties[72] & 1
-    return 0 if is_broadcast else int.from_bytes(properties[24:32], "little")
+def _is_asf_packet(data: bytes) -> bool:
+    """Whether each of its payloads names a stream. They count from 1, so the zeros of a hole do not."""
+    packet = io.BytesIO(data)
+
+    def number(width_code: int) -> int:
+        return int.from_bytes(packet.read((0, 1, 2, 4)[width_code & 3]), "little")
+
+    if data[0] & 0x80:  # error correction
+        packet.seek(1 + (data[0] & 15))
+    flags, widths = number(1), number(1)
+    for code in (flags >> 5, flags >> 1, flags >> 3, 3, 2):  # length, sequence, padding, time, duration
+        number(code)
+    payloads = number(1) if flags & 1 else 1
+    for _ in range(payloads & 63):
+        if not number(1) & 127:
+            return False
+        for code in (widths >> 4, widths >> 2):  # frame number, offset in the frame
+            number(code)
+        packet.read(number(widths))
+        packet.read(number(payloads >> 6))
+    return bool(payloads)
+
+
+def _asf(file: BinaryIO, size: int) -> str | None:
+    """Steps from packet to packet, since FFmpeg passes over a broken one with no error."""
+    header = file.read(1 << 16)
+    properties = header.partition(_ASF_FILE_PROPERTIES)[2]
+    if len(properties) < 84:
+        return None
+    declared, count, flags, packet_size = struct.unpack_from("<24xQ8xQ24xI4xI", properties)
+    if flags & 1:  # A broadcast declares neither its size nor its count.
+        return None
+    start = file.seek(min(size, int.from_bytes(header[16:24], "little") + 50))
+    packets = (file.read(packet_size) for _ in range(min(count, (size - start) // packet_size) if packet_size else 0))
+    return _past_end(declared, size) or (None if all(map(_is_asf_packet, packets)) else _HOLE)
 
 
 def missing_part(file: BinaryIO, stream: av.VideoStream, packets: int | None) -> str | None:
@@ -80,7 +113,7 @@ def missing_part(file: BinaryIO, stream: av.VideoStream, packets: int | None) ->
             if packets is not None and packets < sum(entries[at].size > 0 for at in range(len(entries))):
                 fault = _HOLE
         case "asf":
-            end = _asf_end(file)
+            end, fault = 0, _asf(file, size)
         case "flv" if (declared := stream.container.metadata.get("filesize", "")).isdecimal():
             end = max(end, int(declared))
         case "gif" if b"\x00;" not in _tail(file, size, 1 << 16).rstrip(b"\x00")[-128:]:
