@@ -230,3 +230,13 @@ def test_a_large_npz_is_exact_and_any_damage_shows():
         for place in range(100, len(data) - 200, len(data) // 40):
             with pytest.raises(InputError):
                 decode(data[:place] + bytes(8 * [255]) + data[place + 8 :])
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_npz_is_checked_against_its_crc(save):
+    save(file := io.BytesIO(), values := np.arange(100_000).reshape(4, -1))
+    data = file.getvalue()
+    assert np.array_equal(decode(data), values)
+    crc = zipfile.ZipFile(file).infolist()[0].CRC.to_bytes(4, "little")
+    with pytest.raises(InputError, match="damaged"):
+        decode(data.replace(crc, bytes(4)))

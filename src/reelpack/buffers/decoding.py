@@ -10,6 +10,7 @@ from reelpack import limits
 from reelpack.buffers.limit import check_bytes
 from reelpack.buffers.pieces import KINDS, Stack, check_alike, pieces_of
 from reelpack.buffers.threads import map_on_cores
+from reelpack.codecs import npy
 from reelpack.errors import InputError, OutOfRangeError, naming
 from reelpack.options import check_choice, whole
 
@@ -49,7 +50,7 @@ def decode(
     first = pieces[0]
     if frames is None and len(pieces) == 1 and isinstance(first, Stack):
         with naming("buffer 0"):
-            return first.load()
+            return npy.decode_npz(first.data)
 
     starts = np.cumsum([0, *(piece.count for piece in pieces)])
     if starts[-1] > limits.FRAMES:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from isal import isal_zlib
 from PIL import UnidentifiedImageError
 
 from reelpack.buffers import mp4
@@ -94,30 +93,19 @@ class Stack:
 
     def __init__(self, data: bytes, max_bytes: int) -> None:
         self.data, self._max_bytes = data, max_bytes
-        with npy.only_array(data) as (file, size):
-            shape, self.dtype = npy.describe(file, size)
+        shape, self.dtype = npy.describe_npz(data)
         if not shape:
             raise InputError("it holds one number, not frames")
         self.count, self.shape = shape[0], shape[1:]
         self._frame_bytes = max(1, math.prod(self.shape) * self.dtype.itemsize)
         check_bytes(self.count * self._frame_bytes, max_bytes)
 
-    def load(self) -> np.ndarray:
-        with npy.only_array(self.data) as (file, size):
-            # ISA-L inflates twice as fast as zlib. zipfile has no setting for it, and still checks the CRC.
-            if getattr(file, "_decompressor", None):
-                vars(file)["_decompressor"] = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
-            try:
-                return np.ascontiguousarray(npy.load(file, size))
-            except isal_zlib.error as error:  # type: ignore[misc]
-                raise InputError(f"the NPZ is damaged ({error})") from error
-
     def read(self, frames: np.ndarray, out: np.ndarray) -> None:
-        self.load().take(frames, axis=0, out=out, mode="clip")
+        npy.decode_npz(self.data).take(frames, axis=0, out=out, mode="clip")
 
     def with_length(self, length: int) -> list[bytes]:
         check_bytes(length * self._frame_bytes, self._max_bytes)
-        return [npy.encode_npz(self.load().take(np.arange(length), axis=0, mode="clip"))]
+        return [npy.encode_npz(npy.decode_npz(self.data).take(np.arange(length), axis=0, mode="clip"))]
 
 
 def _piece(data: bytes, kind: str | None, max_bytes: int) -> Piece:

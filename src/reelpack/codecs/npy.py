@@ -2,20 +2,25 @@
 
 import io
 import math
+import struct
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
+from isal import igzip, isal_zlib
 from numpy.lib import format as npy_format
 
 from reelpack.errors import InputError
 from reelpack.options import listing
 
 MAGIC = npy_format.MAGIC_PREFIX
+_LOCAL_HEADER = struct.Struct("<26xHH")  # of a ZIP member; it ends with the lengths of the two fields that follow
+_GZIP_HEADER = b"\x1f\x8b\x08".ljust(10, b"\0")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, igzip.BadGzipFile, EOFError, RuntimeError, ValueError, OverflowError)
 
 
 class NotOneArrayError(InputError):
@@ -37,7 +42,7 @@ def _usable() -> Iterator[None]:
         raise InputError(f"not a usable NPY array ({error})") from error
 
 
-def describe(file: IO[bytes], most_bytes: int) -> tuple[tuple[int, ...], np.dtype]:
+def _describe(file: IO[bytes], most_bytes: int) -> tuple[tuple[int, ...], np.dtype]:
     """The shape and dtype that a file's header claims, if they are numbers that fit in `most_bytes`."""
     with _usable():
         old = npy_format.read_magic(file) == (1, 0)
@@ -53,32 +58,61 @@ def describe(file: IO[bytes], most_bytes: int) -> tuple[tuple[int, ...], np.dtyp
 
 def load(file: IO[bytes], most_bytes: int) -> np.ndarray:
     """The array in a seekable file. It never unpickles, and checks the size claimed before allocating it."""
-    describe(file, most_bytes)
+    _describe(file, most_bytes)
     file.seek(0)
     with _usable():
         return npy_format.read_array(file, allow_pickle=False)
 
 
+def _inflating(data: bytes, member: zipfile.ZipInfo) -> IO[bytes]:
+    """A deflated member through ISA-L, which is faster than zlib and for which zipfile has no setting.
+
+    A gzip file is the same stream with the same CRC, so the member is read as one.
+    """
+    start = member.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(data, member.header_offset))
+    stream = memoryview(data)[start : start + member.compress_size]
+    end = struct.pack("<II", member.CRC, member.file_size % 2**32)
+    file = io.BytesIO(b"".join([_GZIP_HEADER, stream, end]))
+    return cast(IO[bytes], igzip.open(file))  # type: ignore[no-untyped-call]
+
+
 @contextmanager
-def only_array(data: bytes) -> Iterator[tuple[IO[bytes], int]]:
+def _only_array(data: bytes, *, fast: bool = False) -> Iterator[tuple[IO[bytes], int]]:
     """The one NPY file in an NPZ, or a bare NPY, with its size in bytes."""
     if data.startswith(MAGIC):
         yield io.BytesIO(data), len(data)
         return
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = archive.infolist()
-            if len(members) != 1:
+            if len(members := archive.infolist()) != 1:
                 raise NotOneArrayError(f"the NPZ must hold one array, but holds {listing(archive.namelist())}")
+            (member,) = members
             # zipfile sets no bound on what one read of bzip2 or LZMA expands to. NumPy writes neither.
-            if members[0].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InputError("the NPZ is compressed in a way that NumPy never writes; save it with np.savez")
-            with archive.open(members[0]) as file:
-                yield file, members[0].file_size
+            with archive.open(member) as file:
+                is_deflated = member.compress_type == zipfile.ZIP_DEFLATED
+                yield _inflating(data, member) if fast and is_deflated else file, member.file_size
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError) as error:
+    except (*_DAMAGE, isal_zlib.error) as error:  # type: ignore[misc]
         raise InputError(f"the NPZ is damaged ({error})") from error
+
+
+def describe_npz(data: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and dtype of the one array in an NPZ or NPY, from its header."""
+    with _only_array(data) as (file, size):
+        return _describe(file, size)
+
+
+def decode_npz(data: bytes) -> np.ndarray:
+    """The one array in an NPZ or NPY, contiguous."""
+    with _only_array(data, fast=True) as (file, size):
+        array = load(file, size)
+        # The CRC is checked at the end of the file.
+        if file.read(1) and not data.startswith(MAGIC):
+            raise ValueError("it goes on after its array")
+    return np.ascontiguousarray(array)
 
 
 def encode_npz(array: np.ndarray) -> bytes:
