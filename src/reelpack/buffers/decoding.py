@@ -8,7 +8,7 @@ import numpy as np
 
 from reelpack import limits
 from reelpack.buffers.limit import check_bytes
-from reelpack.buffers.pieces import KINDS, Stack, check_alike, pieces_of
+from reelpack.buffers.pieces import KINDS, Piece, Stack, check_alike, pieces_of
 from reelpack.buffers.threads import map_on_cores
 from reelpack.codecs import npy
 from reelpack.errors import InputError, OutOfRangeError, naming
@@ -45,7 +45,10 @@ def decode(
         max_bytes: Buffers whose headers claim more than this are refused before anything is allocated.
     """
     check_choice("kind", kind, (None, *KINDS))
-    pieces = pieces_of(buffers, kind, whole("max_bytes", max_bytes))
+    return decode_pieces(pieces_of(buffers, kind, whole("max_bytes", max_bytes)), frames, max_bytes)
+
+
+def decode_pieces(pieces: list[Piece], frames: Any, max_bytes: int) -> np.ndarray:
     check_alike(pieces)
     first = pieces[0]
     if frames is None and len(pieces) == 1 and isinstance(first, Stack):

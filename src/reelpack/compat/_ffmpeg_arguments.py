@@ -40,7 +40,6 @@ class Arguments:
     size: str | None = None
     start: Fraction | None = None
     duration: Fraction | None = None
-    end: Fraction | None = None
     most_frames: int | None = None
     quantiser: float | None = None
     pixel_format: str | None = None
@@ -128,7 +127,8 @@ def parse(arguments: Sequence[str]) -> Arguments:
                 raise
             except (ValueError, ArithmeticError) as error:
                 raise InputError("FFmpeg takes no such value") from error
-    parsed = Arguments(**found)
-    if parsed.duration is None and parsed.end is not None and parsed.end <= (parsed.start or 0):
-        raise InputError("-to must be later than -ss")
-    return parsed
+    if (end := found.pop("end", None)) is not None and "duration" not in found:  # -t goes before -to.
+        found["duration"] = end - found.get("start", 0)
+        if found["duration"] <= 0:
+            raise InputError("-to must be later than -ss")
+    return Arguments(**found)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from reelpack import limits
-from reelpack.buffers.decoding import decode
+from reelpack.buffers.decoding import decode_pieces
 from reelpack.buffers.encoding import encode
 from reelpack.buffers.length import pad_or_trim
 from reelpack.buffers.mp4 import is_video
@@ -135,7 +135,7 @@ def decompress_buffer(
     _require(format is not CompressionFormat.MP4 or not (is_depth or is_bool), "an MP4 holds no depth or mask")
     if not isinstance(format, CompressionFormat):  # The original takes anything else for an image format.
         format = CompressionFormat.PNG
-    values = decode([piece.data for piece in _pieces(buffers, format)], max_bytes=MAX_BYTES)
+    values = decode_pieces(_pieces(buffers, format), None, MAX_BYTES)
     if format is CompressionFormat.NPZ:
         return values
     values = _as_opencv_reads(values, is_depth)
