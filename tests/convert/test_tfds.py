@@ -53,7 +53,7 @@ def test_bad_descriptions_and_several_versions(exported, tmp_path):
         pack(tmp_path / "name", tmp_path)
     for text in ("null", "[]", '{"pythonClassName": "x"}'):
         (exported / "features.json").write_text(text)
-        with pytest.raises(reelpack.InputError, match=r"features\.json: it does not describe"):
+        with pytest.raises(reelpack.InputError, match=r"features\.json: it (is not as|lacks)"):
             pack(exported, tmp_path)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
+from reelpack.convert.structure import as_written_by
 from reelpack.errors import InputError, naming
 
 _OWN_KEYS = {"id", "video_id", "image_id", "instance_id", "height", "width", "length"}
@@ -25,15 +26,8 @@ class Labels(TypedDict):
 @contextmanager
 def interpreting(subject: object) -> Iterator[None]:
     """Around code that takes JSON to have the format's structure."""
-    with naming(subject):
-        try:
-            yield
-        except InputError:
-            raise
-        except KeyError as error:
-            raise InputError(f"{error} is missing") from error
-        except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-            raise InputError(f"a value is not of the kind that YouTube-VIS has ({error})") from error
+    with naming(subject), as_written_by("YouTube-VIS"):
+        yield
 
 
 def by_video(document: dict[str, Any], warnings: list[str]) -> Iterator[Labels]:

@@ -10,7 +10,7 @@ import numpy as np
 from reelpack.codecs.images import open_image
 from reelpack.codecs.inputs import load_item
 from reelpack.codecs.maps import decode_map
-from reelpack.convert.folders import Folder, above, descend, find, glance, mirrored, split_named, way_down
+from reelpack.convert.folders import Folder, above, descend, find, mirrored, split_named, way_down
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import sequence_job, with_distinct_keys
 from reelpack.convert.take import Take, numbered, spans
@@ -111,11 +111,11 @@ def _jobs(source: Location, root: Folder, way: list[str], fps: float | None, war
         yield sequence_job(images.location, load, [images, masks], meta)
 
 
-def recognise(source: Location) -> bool:
+def recognise(source: Location, folders: list[Folder]) -> bool:
     def has_masks(root: Folder) -> bool:  # Pascal VOC has these folders too, but no sequences in them.
         return any(root.has(name) and any((root / name).folders()) for name in _MASK_FOLDERS)
 
-    return any(_is_root(root) and has_masks(root) for root in [root for root, _ in inside(source)] or glance(source))
+    return any(_is_root(root) and has_masks(root) for root in [root for root, _ in inside(source)] or folders)
 
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:

@@ -11,9 +11,8 @@ from typing import Any
 
 import av
 import numpy as np
-from PIL import Image
 
-from reelpack.codecs import encoder
+from reelpack.codecs import encoder, png
 from reelpack.convert.conversion import ConversionReport
 from reelpack.convert.file_names import file_names
 from reelpack.dataset.reader import Dataset
@@ -86,8 +85,7 @@ def _video(name: str, series: VideoSeries, members: Sequence[tuple[str, bytes]])
 def _maps(series: MapSeries) -> Files:
     for number, frame in enumerate(series):
         if frame.ndim == 2 and frame.dtype.name in ("bool", "uint8", "uint16"):
-            Image.fromarray(frame).save(buffer := io.BytesIO(), "PNG", compress_level=3)
-            yield f"/{number:06d}.png", buffer.getvalue()
+            yield f"/{number:06d}.png", png.encode(frame)
         else:
             yield f"/{number:06d}.npy", _npy(frame)
 

@@ -1,6 +1,5 @@
 """A dataset as TensorFlow Datasets prepares one: shards of Examples, and JSON files that describe them."""
 
-import io
 import json
 import re
 import zlib
@@ -11,8 +10,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from reelpack.codecs import png
 from reelpack.convert import tfrecord
 from reelpack.convert.conversion import BAD_SAMPLE, ConversionReport
 from reelpack.convert.tfds_features import describe
@@ -76,10 +75,9 @@ class _Tensor:
 
 def _pngs(frames: Any) -> Iterator[bytes]:
     size = 0
-    for frame in frames:
-        Image.fromarray(frame).save(buffer := io.BytesIO(), "PNG", compress_level=1)
-        _check_size(size := size + buffer.tell())
-        yield buffer.getvalue()
+    for data in map(png.encode, frames):
+        _check_size(size := size + len(data))
+        yield data
 
 
 def _check_size(size: int) -> None:

@@ -1,15 +1,15 @@
-"""Finds the folders and files of a layout, in any letter case, and keeps paths from label files inside the source."""
+"""Finds the folders and files of a layout, in any letter case."""
 
 import os
-import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
+from functools import reduce
 from itertools import islice
+from operator import truediv
 
 from reelpack.codecs.images import IMAGE_SUFFIXES
-from reelpack.errors import DeniedError, InputError
+from reelpack.errors import DeniedError
 from reelpack.lazy import lazy
 from reelpack.storage import Location, Stat, natural_key
 
@@ -17,7 +17,6 @@ _DEEPEST = 6
 _GLANCE_WIDTH = 6
 _GLANCE_FOLDERS = 40
 _SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|dev|test(ing|-dev|-challenge)?", re.IGNORECASE)
-_glances: ContextVar[dict[Location, list["Folder"]]] = ContextVar("glances")
 
 
 class Folder:
@@ -76,7 +75,7 @@ def outer(location: Location) -> Folder:
     return folder
 
 
-def _real(location: Location) -> str:
+def real_path(location: Location) -> str:
     return location.path if location.remote else os.path.realpath(location.path)
 
 
@@ -84,7 +83,7 @@ def find(top: Location, wanted: Callable[[Folder], object], depth: int = _DEEPES
     """The uppermost folders that are `wanted`, `top` included, in natural order."""
 
     def search(folder: Folder, above: tuple[str, ...]) -> Iterator[Folder]:
-        if (real := _real(folder.location)) in above:  # a link back to a folder that holds it
+        if (real := real_path(folder.location)) in above:  # a link back to a folder that holds it
             return
         if wanted(folder):
             yield folder
@@ -97,25 +96,13 @@ def find(top: Location, wanted: Callable[[Folder], object], depth: int = _DEEPES
 
 def glance(source: Location) -> list[Folder]:
     """A few folders from the top of `source`: enough to tell its layout, however large it is."""
-    known = _glances.get({})
-    if source not in known:
-        known[source], waiting = [], [Folder(source)]
-        while waiting and len(known[source]) < _GLANCE_FOLDERS:
-            with suppress(DeniedError):
-                folder = waiting.pop()
-                waiting += reversed(list(islice(folder.folders(), _GLANCE_WIDTH)))
-                known[source].append(folder)
-    return known[source]
-
-
-@contextmanager
-def sharing_glances() -> Iterator[None]:
-    """Inside, all formats look at one listing of a source."""
-    token = _glances.set({})
-    try:
-        yield
-    finally:
-        _glances.reset(token)
+    seen, waiting = list[Folder](), [Folder(source)]
+    while waiting and len(seen) < _GLANCE_FOLDERS:
+        with suppress(DeniedError):
+            folder = waiting.pop()
+            waiting += reversed(list(islice(folder.folders(), _GLANCE_WIDTH)))
+            seen.append(folder)
+    return seen
 
 
 def above(location: Location, names: Collection[str], most: int) -> tuple[Folder, list[str]] | None:
@@ -141,15 +128,17 @@ def way_down(top: Location, location: Location) -> list[str]:
 
 def mirrored(images: Location, labels: Location, suffix: str) -> Iterator[tuple[Folder, Folder]]:
     """Each folder of images with its counterpart among the labels, then the labels that have no images."""
-    done = set[str]()
+
+    def moved(folder: Folder, top: Location, other: Location) -> Folder:
+        return Folder(reduce(truediv, way_down(top, folder.location), other))
+
+    paired = set[Location]()
     for folder in find(images, Folder.holds):
-        done.add(way := "/".join(way_down(images, folder.location)))
-        yield folder, Folder(labels / way if way else labels)
-    paired = {labels / way if way else labels for way in done}
+        paired.add((own := moved(folder, images, labels)).location)
+        yield folder, own
     for folder in find(labels, lambda folder: folder.location in paired or folder.holds([suffix])):
         if folder.location not in paired:
-            way = "/".join(way_down(labels, folder.location))
-            yield Folder(images / way if way else images), folder
+            yield moved(folder, labels, images), folder
 
 
 def split_named(names: Collection[str]) -> str | None:
@@ -160,22 +149,3 @@ def split_named(names: Collection[str]) -> str | None:
 def split_of(source: Location, sequence: Location) -> str | None:
     """The split that a sequence's folders name, looking no higher than its parent or the source."""
     return split_named([source.name, *way_down(source, sequence)[:-1], sequence.parent.name])
-
-
-class Fence:
-    """Turns the paths that label files hold into locations inside `top`."""
-
-    def __init__(self, top: Location) -> None:
-        self._top, self._prefix = top, _real(top).rstrip("/") + "/"
-
-    def resolve(self, base: Location, written: str) -> Location:
-        path = written.replace("\\", "/")
-        if path and "\0" not in path and not re.match(r"/|[A-Za-z]:", path):
-            way = posixpath.normpath("/".join([*way_down(self._top, base), path]))
-            location = self._top if way == "." else self._top / way
-            if way.partition("/")[0] != ".." and f"{_real(location)}/".startswith(self._prefix):
-                return location
-        raise InputError(
-            f"the path {written!r:.200} leads outside the source, {self._top}, itself or by a link; "
-            "put the file inside, and name it by a relative path"
-        )

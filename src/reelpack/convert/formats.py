@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Protocol, cast
 
-from reelpack.convert.folders import sharing_glances
+from reelpack.convert.folders import Folder, glance
 from reelpack.convert.imported import Imported
 from reelpack.fields.video import Video
 from reelpack.storage import Location
@@ -25,8 +25,8 @@ NAMES: list[str] = [
 
 
 class Format(Protocol):
-    def recognise(self, source: Location) -> bool:
-        """Whether the folder plainly has this layout. It looks at a few names only."""
+    def recognise(self, source: Location, folders: list[Folder]) -> bool:
+        """Whether `source` plainly has this layout. `folders` are a few of its uppermost."""
 
     def read(self, source: Location, video: Video, image_fps: float | None) -> Imported:
         """The samples in `source`, with `video` for each field of pictures."""
@@ -38,8 +38,8 @@ def by_name(name: str) -> Format:
 
 def recognised(source: Location) -> str | None:
     """The format that a folder plainly has."""
-    with sharing_glances():
-        return next((name for name in NAMES if by_name(name).recognise(source)), None)
+    folders = glance(source)
+    return next((name for name in NAMES if by_name(name).recognise(source, folders)), None)
 
 
 def is_pictures_of(source: Location, name: str) -> bool:

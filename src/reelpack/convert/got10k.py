@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from reelpack.convert.folders import Folder, find, glance, split_of
+from reelpack.convert.folders import Folder, find, split_of
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import failed_job, sequence_job, with_distinct_keys
 from reelpack.convert.take import Take
@@ -53,8 +53,7 @@ def _listed_but_missing(split: Folder, found: set[Location]) -> list[Job]:
         return [failed_job(file, error)]
 
 
-def recognise(source: Location) -> bool:
-    folders = glance(source)
+def recognise(source: Location, folders: list[Folder]) -> bool:
     listed = {folder.location for folder in folders if folder.file("list.txt")}
     return any(
         folder.file("groundtruth.txt")

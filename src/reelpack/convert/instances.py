@@ -12,7 +12,7 @@ import numpy as np
 from reelpack import clocks, limits
 from reelpack.convert import rle
 from reelpack.convert.coco_video import Labels, interpreting, objects
-from reelpack.convert.folders import Fence, Folder
+from reelpack.convert.fence import Fence
 from reelpack.convert.take import Columns, Take, corners, number_in
 from reelpack.dataset.encode import Draft
 from reelpack.errors import InputError
@@ -24,15 +24,12 @@ _NOT_COLUMNS = {"frame", "track", "bbox", "segmentation", "xyxy", "present", "cl
 
 def _frames(top: Location, base: Location, names: Sequence[str]) -> tuple[list[int], dict[int, Location]]:
     """Each listed frame's number, and the files that are there. Names skip frames, so their numbers give the times."""
-    fence, folders = Fence(top), dict[Location, Folder]()
+    fence = Fence(top)
     named = [fence.resolve(base, name) for name in names]
     numbers = [number for file in named if (number := number_in(file.stem)) is not None]
     if len(numbers) != len(names) or numbers != sorted(set(numbers)):
         numbers = list(range(len(names)))
-    found = {}
-    for number, file in zip(numbers, named, strict=True):
-        if image := folders.setdefault(file.parent, Folder(file.parent)).file(file.name):
-            found[number] = image if image == file else fence.resolve(image.parent, image.name)
+    found = {number: image for number, file in zip(numbers, named, strict=True) if (image := fence.file(file))}
     if not found:
         raise InputError(f"none of its {len(names)} frames is in {base}; put them there, as the file names them")
     return numbers, found

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from reelpack.convert.folders import Folder, find, glance, outer, split_of
+from reelpack.convert.folders import Folder, find, outer, split_of
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import failed_job, sequence_job, with_distinct_keys
 from reelpack.convert.take import Take
@@ -63,7 +63,7 @@ def _splits(sequence: Location, known: dict[Location, dict[str, str]]) -> Iterat
             yield known[parent][sequence.name]
 
 
-def recognise(source: Location) -> bool:
+def recognise(source: Location, folders: list[Folder]) -> bool:
     return any(
         (
             folder.has("img")
@@ -71,7 +71,7 @@ def recognise(source: Location) -> bool:
             and (folder.file("nlp.txt") or folder.file("out_of_view.txt"))
         )
         or (_is_kit(folder) and folder.has("absent"))
-        for folder in glance(source)
+        for folder in folders
     )
 
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from reelpack import clocks
 from reelpack.convert import stretch
+from reelpack.convert.folders import Folder
 from reelpack.convert.imported import Imported
 from reelpack.convert.lerobot_meta import INFO, Catalogue, Episode, reading
 from reelpack.dataset.encode import Draft
@@ -29,7 +30,7 @@ from reelpack.storage import Location, Stat
 _COUNTERS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 
 
-def recognise(source: Location) -> bool:
+def recognise(source: Location, folders: list[Folder]) -> bool:
     return (source / INFO).is_file() and b'"codebase_version"' in (source / INFO).read_range(0, 1 << 20)
 
 

@@ -3,15 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
+from reelpack.convert.structure import as_written_by
 from reelpack.convert.text import read_json, read_lines
-from reelpack.errors import Error, InputError
+from reelpack.errors import InputError
 from reelpack.options import positive
 from reelpack.storage import Location, natural_key
 
@@ -19,26 +19,7 @@ INFO = "meta/info.json"
 # Not `str.format`, with which a template could reach into objects or ask for gigabytes of padding.
 _SLOT = re.compile(r"\{(\w+)(?::(\d{0,2}d))?\}")
 
-
-@contextmanager
-def reading(subject: object) -> Iterator[None]:
-    """Reports a file that lacks what LeRobot writes, or holds something else there."""
-    try:
-        yield
-    except Error:
-        raise
-    except KeyError as error:
-        raise InputError(f"{subject}: it lacks {error}, which LeRobot writes") from error
-    except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        ArithmeticError,
-        OSError,
-        RecursionError,
-        pa.ArrowException,
-    ) as error:
-        raise InputError(f"{subject}: it is not as LeRobot writes it ({error!s:.200})") from error
+reading = partial(as_written_by, "LeRobot")
 
 
 def _lines(file: Location) -> Iterator[tuple[str, Any]]:

@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from reelpack.convert.folders import Fence, Folder, find, glance, split_of
+from reelpack.convert.fence import Fence
+from reelpack.convert.folders import Folder, find, split_of
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import failed_job, sequence_job, with_distinct_keys
 from reelpack.convert.take import Columns, Take, corners
@@ -98,10 +99,10 @@ def _is_sequence(folder: Folder) -> bool:
     )
 
 
-def recognise(source: Location) -> bool:
+def recognise(source: Location, folders: list[Folder]) -> bool:
     return any(
         folder.file("seqinfo.ini") or (folder.has("img1") and (folder.has("gt") or folder.has("det")))
-        for folder in glance(source)
+        for folder in folders
     )
 
 

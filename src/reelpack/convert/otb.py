@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from reelpack.convert.folders import Folder, find, glance, split_of
+from reelpack.convert.folders import Folder, find, split_of
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import sequence_job, with_distinct_keys
 from reelpack.convert.take import Take
@@ -56,8 +56,8 @@ def _job(source: Location, folder: Folder, fps: float | None) -> Job:
     return sequence_job(folder.location, partial(_load, folder.location, fps), [folder, folder / "img"], meta)
 
 
-def recognise(source: Location) -> bool:
-    return any(_targets(folder) and folder.has("img") for folder in glance(source))
+def recognise(source: Location, folders: list[Folder]) -> bool:
+    return any(_targets(folder) and folder.has("img") for folder in folders)
 
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:

@@ -43,13 +43,13 @@ def sequence_job(
     )
 
 
-def _fail(cause: str) -> Draft:
+def fail(cause: str) -> Draft:
     raise InputError(cause)
 
 
 def failed_job(sequence: Location, cause: object) -> LabelledJob:
     """A sequence that is already known to be unusable, to be reported among the skipped."""
-    return sequence_job(sequence, partial(_fail, str(cause)), [], {})
+    return sequence_job(sequence, partial(fail, str(cause)), [], {})
 
 
 def with_distinct_keys(source: Location, jobs: Iterable[Job]) -> list[Job]:

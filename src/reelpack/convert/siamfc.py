@@ -25,6 +25,11 @@ _JPEG_QUALITY = 95
 _OPEN_TRACKS = 128
 
 
+def _jpeg(pixels: np.ndarray) -> bytes:
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
+    return buffer.getvalue()
+
+
 class Cut(NamedTuple):
     frame: int
     track: int
@@ -86,20 +91,14 @@ class Cropper:
                 fill = mean_colour(frame)
                 for cut in due:
                     if cut.track not in files:
+                        target = self.output / records_name(video.name, cut.track)
                         own = unfinished.enter_context(ExitStack())
-                        files[cut.track] = (
-                            own,
-                            own.enter_context((self.output / records_name(video.name, cut.track)).create()),
-                        )
+                        files[cut.track] = own, own.enter_context(target.create())
                     own, file = files[cut.track]
-                    buffer = io.BytesIO()
-                    pixels = cut_region(frame, cut.square, (self.size, self.size), fill)
-                    Image.fromarray(pixels).save(buffer, "JPEG", quality=_JPEG_QUALITY)
-                    tfrecord.write_record(
-                        file, to_record(centred(self._image_name(video, cut), buffer.getvalue(), self.size))
-                    )
+                    jpeg = _jpeg(cut_region(frame, cut.square, (self.size, self.size), fill))
+                    tfrecord.write_record(file, to_record(centred(self._image_name(video, cut), jpeg, self.size)))
                     if self.crops:
-                        (self.crops / video.name / cut.file).write_bytes(buffer.getvalue())
+                        (self.crops / video.name / cut.file).write_bytes(jpeg)
                     if cut is plan[cut.track][-1]:
                         own.close()
                         report.written += 1

@@ -12,8 +12,9 @@ import numpy as np
 from reelpack import clocks
 from reelpack.codecs.images import open_image
 from reelpack.convert import tfrecord
-from reelpack.convert.folders import Folder, find, glance
+from reelpack.convert.folders import Folder, find
 from reelpack.convert.imported import Imported
+from reelpack.convert.sequences import fail
 from reelpack.convert.text import read_json, read_text
 from reelpack.convert.tfds_features import Example, Feature, parse_features
 from reelpack.dataset.encode import Draft
@@ -41,8 +42,8 @@ def _is_prepared(folder: Folder) -> bool:
     return _INFO in folder.entries and any(map(_SHARD.fullmatch, folder.entries))
 
 
-def recognise(source: Location) -> bool:
-    return any(map(_is_prepared, glance(source)))
+def recognise(source: Location, folders: list[Folder]) -> bool:
+    return any(map(_is_prepared, folders))
 
 
 def _field(feature: Feature, video: Video, lengths: set[int | None]) -> Field | None:
@@ -176,15 +177,11 @@ def _jobs(folder: Location, reader: _Reader, warnings: list[str]) -> list[Job]:
                 job = Job(f"{split}-{shard[2]}-{number:06d}", partial(reader.draft, file, span, split), folder, stat)
                 found.append((job, _name_of(file, span, key)))
         except InputError as error:
-            found.append((Job(file.name, partial(_fail, str(error)), folder, Stat(0, 0, is_folder=True)), ""))
+            found.append((Job(file.name, partial(fail, str(error)), folder, Stat(0, 0, is_folder=True)), ""))
     counts = Counter(name for _, name in found)
     return [
         replace(job, key=name if counts[name] == 1 else f"{name}/{job.key}") if name else job for job, name in found
     ]
-
-
-def _fail(message: str) -> Draft:
-    raise InputError(message)
 
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from reelpack import limits
+from reelpack.convert.structure import as_written_by
 from reelpack.errors import InputError
 
 _CLASSES = {
@@ -121,7 +122,5 @@ def _leaves(node: Mapping[str, Any], name: str, lengths: Shape) -> Iterator[Feat
 
 
 def parse_features(description: Any) -> list[Feature]:
-    try:
+    with as_written_by("TensorFlow Datasets"):
         return list(_leaves(description, "", ()))
-    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-        raise InputError(f"it does not describe features as TensorFlow Datasets does ({error!r:.100})") from error

@@ -59,10 +59,9 @@ def _boxes_of_masks(masks: Iterable[np.ndarray]) -> dict[str, list[Any]]:
         for track, pixels in enumerate(mask) if mask.ndim == 3 else labels:
             xs, ys = np.flatnonzero(pixels.any(axis=0)), np.flatnonzero(pixels.any(axis=1))
             if len(xs):
-                for column, value in zip(
-                    boxes.values(), (frame, track, [xs[0], ys[0], xs[-1] + 1, ys[-1] + 1]), strict=True
-                ):
-                    column.append(value)
+                boxes["frame"].append(frame)
+                boxes["track"].append(track)
+                boxes["xyxy"].append([xs[0], ys[0], xs[-1] + 1, ys[-1] + 1])
     return boxes
 
 

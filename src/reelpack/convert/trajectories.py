@@ -8,6 +8,7 @@ import numpy as np
 from reelpack import clocks
 from reelpack.convert import crop_folder, tfrecord
 from reelpack.convert.crops import CROP_NAME, RECORDS_NAME, Crop, read_trajectory
+from reelpack.convert.folders import Folder
 from reelpack.convert.imported import Imported
 from reelpack.dataset.encode import Draft
 from reelpack.dataset.job import Job
@@ -17,7 +18,7 @@ from reelpack.fields.video import Video
 from reelpack.storage import Location, Stat, natural_key
 
 
-def recognise(source: Location) -> bool:
+def recognise(source: Location, folders: list[Folder]) -> bool:
     if source.is_file():
         return bool(RECORDS_NAME.fullmatch(source.name))
     return any(name == crop_folder.LISTING or RECORDS_NAME.fullmatch(name) for name in source.children())

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from reelpack.convert.folders import Fence, Folder, find, glance, split_of
+from reelpack.convert.fence import Fence
+from reelpack.convert.folders import Folder, find, split_of
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import sequence_job, with_distinct_keys
 from reelpack.convert.take import image_size, spans
@@ -40,14 +41,12 @@ def _camera(name: str) -> tuple[float, float, float, float] | None:
 def _images(source: Location, file: Location, warnings: list[str]) -> tuple[list[float], list[Location]]:
     """The times and files of a list, by time."""
     fence, found, missing = Fence(source), list[tuple[float, Location]](), list[int]()
-    folders: dict[Location, Folder] = {}
     for line, cells in read_cells(file):
         if len(cells) < 2 or not math.isfinite(time := to_number(cells[0], file, line)):
             raise malformed(file, line, "it needs a time and a path")
         with naming(f"{file}, line {line}"):
-            named = fence.resolve(file.parent, " ".join(cells[1:]))
-            if image := folders.setdefault(named.parent, Folder(named.parent)).file(named.name):
-                found.append((time, image if image == named else fence.resolve(image.parent, image.name)))
+            if image := fence.file(fence.resolve(file.parent, " ".join(cells[1:]))):
+                found.append((time, image))
             else:
                 missing.append(line)
     if missing:
@@ -102,8 +101,8 @@ def _load(source: Location, sequence: Location) -> Draft:
     return Draft(values, times, warnings=tuple(warnings))
 
 
-def recognise(source: Location) -> bool:
-    return any(folder.file("rgb.txt") and folder.file("depth.txt") for folder in glance(source))
+def recognise(source: Location, folders: list[Folder]) -> bool:
+    return any(folder.file("rgb.txt") and folder.file("depth.txt") for folder in folders)
 
 
 def read(source: Location, video: Video, image_fps: float | None) -> Imported:

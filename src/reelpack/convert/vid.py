@@ -1,26 +1,22 @@
 """ImageNet VID: `Data/VID/<split>/[<batch>/]<snippet>/000000.JPEG`, mirrored by an XML file in `Annotations/`."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
 
 import numpy as np
 
-from reelpack.convert.folders import Folder, above, descend, find, glance, mirrored, outer, way_down
+from reelpack.convert.folders import Folder, above, descend, find, mirrored, outer, way_down
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import sequence_job, with_distinct_keys
 from reelpack.convert.take import Columns, Take, numbered, spans
-from reelpack.convert.text import malformed, read_cells, read_text, to_number
+from reelpack.convert.text import malformed, read_cells
+from reelpack.convert.vid_xml import COLUMNS, Annotation, Classes
 from reelpack.dataset.encode import Draft
 from reelpack.dataset.job import Job
 from reelpack.fields.boxes import Boxes
 from reelpack.fields.video import Video
 from reelpack.storage import Location
-
-Classes = Mapping[str, tuple[int, str]]  # number and name, by WordNet id
 
 # From class 1 on, for when map_vid.txt is not there.
 _CLASSES = """
@@ -30,69 +26,6 @@ _CLASSES = """
     n03790512:motorcycle n02324045:rabbit n02509815:red_panda n02411705:sheep n01726692:snake n02355227:squirrel
     n02129604:tiger n04468005:train n01662784:turtle n04530566:watercraft n02062744:whale n02391049:zebra
 """
-_COLUMNS = {
-    "frame": np.int64,
-    "track": np.int64,
-    "xyxy": np.float64,
-    "class_id": np.int64,
-    "class": str,
-    "wordnet_id": str,
-    "occluded": bool,
-    "generated": bool,
-}
-
-
-class _Annotation:
-    """One XML file, whose elements know their lines."""
-
-    def __init__(self, file: Location) -> None:
-        self._file, self._lines = file, dict[Element, int]()
-        text, builder, parser = read_text(file), TreeBuilder(), expat.ParserCreate()
-        blank = text.count("\n", 0, len(text) - len(text.lstrip()))
-
-        def start(tag: str, attributes: dict[str, str]) -> None:
-            self._lines[builder.start(tag, attributes)] = blank + parser.CurrentLineNumber
-
-        def refuse(*_: object) -> None:
-            raise malformed(file, blank + parser.CurrentLineNumber, "XML entities are not read; remove the DOCTYPE")
-
-        parser.StartElementHandler, parser.EndElementHandler = start, builder.end
-        parser.CharacterDataHandler, parser.EntityDeclHandler, parser.SkippedEntityHandler = (
-            builder.data,
-            refuse,
-            refuse,
-        )
-        try:
-            parser.Parse(text.lstrip(), True)
-        except expat.ExpatError as error:
-            raise malformed(file, blank + error.lineno, f"it is not XML ({expat.ErrorString(error.code)})") from error
-        self.root = builder.close()
-        self._require(self.root.tag == "annotation", self.root, f"it holds <{self.root.tag}>, not <annotation>")
-
-    def _require(self, holds: bool, element: Element, cause: str) -> None:
-        if not holds:
-            raise malformed(self._file, self._lines[element], cause)
-
-    def _number(self, parent: Element, path: str, default: float | None = None, whole: bool = False) -> float:
-        if (element := parent.find(path)) is None:
-            self._require(default is not None, parent, f"the object has no {path}")
-            return default or 0
-        number = to_number((element.text or "").strip(), self._file, self._lines[element])
-        self._require(math.isfinite(number), element, f"{path} is not finite")
-        self._require(not whole or (number.is_integer() and 0 <= number < 2**53), element, f"{path} must be 0, 1, 2...")
-        return number
-
-    def rows(self, frame: int, classes: Classes) -> Iterator[tuple[Any, ...]]:
-        seen = set[float]()
-        for own in self.root.iterfind("object"):
-            track = self._number(own, "trackid", -1, whole=True)
-            self._require(track < 0 or track not in seen, own, f"an earlier object has the trackid {track:g} too")
-            seen.add(track)
-            left, top, right, bottom = (self._number(own, f"bndbox/{n}") for n in ("xmin", "ymin", "xmax", "ymax"))
-            self._require(left <= right and top <= bottom, own, "the box's maximum lies below its minimum")
-            name = own.findtext("name", "").strip()
-            flags = (self._number(own, flag, 0, whole=True) for flag in ("occluded", "generated"))
-            yield frame, track, (left, top, right + 1, bottom + 1), *classes.get(name, (-1, name)), name, *flags
 
 
 def _load(images: Location, annotations: Location, classes: Classes, fps: float | None) -> Draft:
@@ -100,7 +33,7 @@ def _load(images: Location, annotations: Location, classes: Classes, fps: float 
     if files := numbered(Folder(annotations).files([".xml"]), take.warnings):
         there = take.present(np.array(list(files)), "Annotations")
         for frame in np.array(list(files))[there].tolist():
-            annotation = _Annotation(files[frame])
+            annotation = Annotation(files[frame])
             rows += annotation.rows(frame, classes)
         if there.any():
             width, height = (annotation.root.findtext(f"size/{side}", "").strip() for side in ("width", "height"))
@@ -108,7 +41,7 @@ def _load(images: Location, annotations: Location, classes: Classes, fps: float 
         if len(bare := np.setdiff1d(take.numbers, list(files))):
             take.warnings.append(f"there is no XML file for frames {spans(bare)}, which are packed with no box")
         columns: Columns = {
-            name: np.array([row[at] for row in rows], kind) for at, (name, kind) in enumerate(_COLUMNS.items())
+            name: np.array([row[at] for row in rows], kind) for at, (name, kind) in enumerate(COLUMNS.items())
         }
         take.add_boxes(columns, "Annotations")
     elif "test" not in (images.parent.name.lower(), images.parent.parent.name.lower()):
@@ -154,9 +87,9 @@ def _jobs(root: Folder, way: list[str], fps: float | None) -> Iterator[Job]:
         yield sequence_job(images.location, load, [images, labels], meta)
 
 
-def recognise(source: Location) -> bool:
+def recognise(source: Location, folders: list[Folder]) -> bool:
     # A folder inside `Data` counts too, since its labels would be left behind.
-    roots = [root for root, _ in inside(source)] or glance(source)
+    roots = [root for root, _ in inside(source)] or folders
     return any(root.has("Data") and _is_root(root) for root in roots)
 
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from reelpack.convert import instances
 from reelpack.convert.coco_video import Labels, by_video, interpreting, name_of
-from reelpack.convert.folders import Folder, above, find, glance, outer, split_named, way_down
+from reelpack.convert.folders import Folder, above, find, outer, split_named, way_down
 from reelpack.convert.imported import Imported
 from reelpack.convert.sequences import failed_job, sequence_job, with_distinct_keys
 from reelpack.convert.text import read_json
@@ -91,12 +91,11 @@ def _job(
     return replace(job, key=name, stat=job.stat._replace(modified=max(job.stat.modified, modified)))
 
 
-def recognise(source: Location) -> bool:
+def recognise(source: Location, folders: list[Folder]) -> bool:
     def is_labels(file: Location) -> bool:
         head = file.read_range(0, _PEEK_BYTES)
         return any(all(f'"{name}"'.encode() in head for name in names) for names in _TELLING_NAMES)
 
-    folders = glance(source)
     if not any(folder.holds() for folder in folders):
         return False
     files = [file for folder in folders if not folder.holds() for file in folder.files([".json"])[:3]]
