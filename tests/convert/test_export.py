@@ -139,6 +139,47 @@ def test_tensorflow_datasets_loads_the_export(mixed, tmp_path):
     assert (bare["label"].tolist(), bare["score"].tolist(), bare["caption"]) == ([], [], b"")
 
 
+def assert_packs_again(path, tmp_path):
+    reelpack.export(path, tmp_path / "out", to="tfds", workers=1)
+    report = reelpack.pack(tmp_path / "out", tmp_path / "again", format="tfds", profile="lossless", workers=1)
+    source, again = reelpack.open(path), reelpack.open(tmp_path / "again")
+    assert (report.skipped, report.warnings, sorted(again.keys())) == ({}, [], sorted(source.keys()))
+    assert list(again.fields) == list(source.fields)
+    for before in source:
+        after = again[before.key]
+        assert (after.meta, list(after)) == (before.meta, list(before))
+        for name in before:
+            field = source.fields[name]
+            assert isinstance(field, reelpack.Video) or again.fields[name] == field
+            assert np.array_equal(after[name].times, before[name].times)
+            if isinstance(field, reelpack.Boxes):
+                assert after[name].table.to_pylist() == before[name].table.to_pylist()
+            else:
+                np.testing.assert_array_equal(after[name][:], before[name][:], strict=True)
+
+
+def test_every_kind_of_field_comes_back_from_tfds(mixed, tmp_path):
+    assert_packs_again(mixed, tmp_path)
+
+
+def test_odd_names_and_missing_parts_come_back_from_tfds(tmp_path):
+    fields = {"a/b": reelpack.Video(), "a_b": reelpack.Array(dtype="uint32", shape=[None]), "mask": reelpack.Mask()}
+    fields |= {"boxes": reelpack.Boxes(tolerance=0.5), "k": reelpack.Intrinsics()}
+    box = {"frame": [1], "track": [2], "xyxy": [[1, 2, 9, 9]]}
+    with reelpack.create(tmp_path / "d", fields) as out:
+        values = {"a/b": numbered(3), "boxes": box | {"bbox": [[7, 7]], "x/y": ["cat"]}, "k": np.eye(3)}
+        values |= {"a_b": np.ones((3, 2), np.uint32), "mask": np.ones((3, 2, 8, 8), bool)}
+        out.add("full", values, times={"a/b": [5, 5.1, 7], "boxes": [5, 6.9]}, meta={"n": 0, "text": "", "l": []})
+        values = {"a/b": numbered(2), "boxes": {"frame": [], "xyxy": []}, "mask": np.ones((2, 1, 6, 8), bool)}
+        out.add("empty", values, meta={"n": 1, "text": "é", "l": [1.5], "times": False})
+        out.add("blind", {"a_b": np.ones((2, 5), np.uint32), "boxes": box}, meta={"text": "", "l": [], "key": [None]})
+    assert_packs_again(tmp_path / "d", tmp_path)
+    features = json.loads((tmp_path / "out/features.json").read_bytes())["featuresDict"]["features"]
+    assert features["boxes"]["featuresDict"]["features"]["bbox"]["tensor"]["shape"]["dimensions"] == ["-1", "4"]
+    report = reelpack.trajectories(tmp_path / "out", tmp_path / "records", workers=1)
+    assert (report.written, report.skipped) == (1, {})
+
+
 def test_tfds_keeps_the_depth_scale_and_the_names_of_columns(mixed, tmp_path):
     reelpack.export(mixed, tmp_path / "out", to="tfds", workers=1)
     features = json.loads((tmp_path / "out/features.json").read_bytes())["featuresDict"]["features"]

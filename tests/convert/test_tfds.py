@@ -51,6 +51,10 @@ def test_bad_descriptions_and_several_versions(exported, tmp_path):
         shutil.copytree(exported, tmp_path / "name" / version)
     with pytest.raises(reelpack.InputError, match="several"):
         pack(tmp_path / "name", tmp_path)
+    for text in ("null", "{}", '{"fields": {"x": 1}}', '{"fields": {}, "meta": {}, "features": {"x": ["x"]}}'):
+        (exported / "reelpack.json").write_text(text)
+        with pytest.raises(reelpack.InputError, match=r"reelpack\.json: it (is not as|lacks)"):
+            pack(exported, tmp_path)
     for text in ("null", "[]", '{"pythonClassName": "x"}'):
         (exported / "features.json").write_text(text)
         with pytest.raises(reelpack.InputError, match=r"features\.json: it (is not as|lacks)"):

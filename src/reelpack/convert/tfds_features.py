@@ -14,18 +14,9 @@ from reelpack import limits
 from reelpack.convert.structure import as_written_by
 from reelpack.errors import InputError
 
-_CLASSES = {
-    "featuresDict": "features_dict.FeaturesDict",
-    "tensor": "tensor_feature.Tensor",
-    "text": "text_feature.Text",
-    "video": "video_feature.Video",
-}
+INFO, FEATURES = "dataset_info.json", "features.json"
 Example = Mapping[str, Sequence[Any]]
 Shape = tuple[int | None, ...]
-
-
-def describe(kind: str, content: dict[str, Any]) -> dict[str, Any]:
-    return {"pythonClassName": f"tensorflow_datasets.core.features.{_CLASSES[kind]}", kind: content}
 
 
 @dataclass(frozen=True)

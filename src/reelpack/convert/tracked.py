@@ -78,8 +78,14 @@ def _numbered(count: int) -> list[str]:
     return [f"{number:06d}" for number in range(count)]
 
 
+def _nothing() -> Tracked:
+    return Tracked([], lambda _: iter(()), _seen(None))
+
+
 def _from_job(job: Job, field: str, camera: str, is_mask: bool, own_names: bool) -> Tracked:
     draft = job.load()
+    if camera not in draft.values:
+        return _nothing()
     images, boxes = list(draft.values[camera]), draft.values.get(field)
     if is_mask and boxes is not None:
         masks = enumerate(inputs.items_of(boxes, MASK_SUFFIXES))
@@ -98,7 +104,7 @@ def _from_job(job: Job, field: str, camera: str, is_mask: bool, own_names: bool)
 
 def _from_sample(sample: Sample, field: str, camera: str) -> Tracked:
     if field not in sample or camera not in sample:
-        return Tracked([], lambda _: iter(()), _seen(None))
+        return _nothing()
     video, series = sample[camera], sample[field]
     rows = _seen(series.table)
     if series._clock_name != video._clock_name:

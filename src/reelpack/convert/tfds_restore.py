@@ -1,0 +1,58 @@
+"""Our own export for TensorFlow Datasets, as the dataset that it was made from."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from reelpack.convert.structure import as_written_by
+from reelpack.convert.tfds_features import Example, Feature
+from reelpack.dataset.encode import Draft
+from reelpack.fields import from_options
+from reelpack.fields.array import Array
+from reelpack.fields.base import Field
+from reelpack.fields.boxes import Boxes
+from reelpack.fields.depth import Depth
+from reelpack.fields.video import Video
+
+ORIGINS = "reelpack.json"
+
+
+def _to_pack(field: Field, video: Video) -> Field:
+    if isinstance(field, Video):
+        return replace(video, align=field.align, tolerance=field.tolerance)
+    # Depth is rounded already, and a second rounding could pass its bound.
+    return replace(field, relative_error=None) if isinstance(field, Depth) else field
+
+
+def _meta(form: str, value: Any) -> Any:
+    if form != "plain" and not len(value):
+        return None
+    return json.loads(value) if form == "json" else value[0] if form == "one or none" else value
+
+
+class Restorer:
+    def __init__(self, origins: Any, features: Sequence[Feature], video: Video) -> None:
+        by_name = {feature.name: feature for feature in features}
+        with as_written_by("reelpack export"):
+            self.fields = {name: _to_pack(from_options(name, own), video) for name, own in origins["fields"].items()}
+            self._forms = dict(origins["meta"])
+            self._features = {tuple(path): by_name[name] for name, path in origins["features"].items()}
+
+    def _value(self, name: str, found: dict[tuple[str, ...], Any]) -> Any:
+        field = self.fields[name]
+        if isinstance(field, Boxes):
+            count = len(found[name, "frame"])
+            columns = {path[1]: values for path, values in found.items() if path[0] == name and len(values) == count}
+            # A text column with no rows would pass for numbers.
+            return {column: values for column, values in columns.items() if count or values.dtype != object}
+        values = found[name,]
+        return values.astype(field.dtype) if isinstance(field, Array) and field.dtype else values
+
+    def draft(self, example: Example, split: str) -> Draft:
+        found = {path: feature.value(example) for path, feature in self._features.items()}
+        with as_written_by("reelpack export"):
+            times = {name: own for name in self.fields if len(own := found.get(("times", name), ()))}
+            meta = {name: _meta(form, found["meta", name].tolist()) for name, form in self._forms.items()}
+            values = {name: self._value(name, found) for name in times}
+        return Draft(values, times, {name: value for name, value in meta.items() if value is not None})
