@@ -2,6 +2,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import time
 
 import numpy as np
@@ -11,6 +12,8 @@ import reelpack
 from reelpack.loading import shared
 
 from support import damage_sample, numbered_dataset
+
+linux_only = pytest.mark.skipif(not shared.AVAILABLE, reason="only Linux has nameless files in memory")
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +36,41 @@ def test_workers_give_the_same_batches_as_threads_through_a_resume(dataset, monk
     assert all(batch["rgb"].flags.writeable and batch["rgb"].flags.c_contiguous for batch in kept)
     workers.load_state_dict(threads.state_dict() | {"position": 5})
     assert list(map(summary, workers)) == expected[5:]
+
+
+def files_in_memory():
+    """The inodes of the batches' files that this process has open."""
+    paths = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]
+    return {os.stat(path).st_ino for path in paths if os.path.exists(path) and "memfd:reelpack" in os.readlink(path)}
+
+
+@linux_only
+def test_memory_is_filled_again_only_once_nothing_of_its_batch_is_left(dataset):
+    clips = reelpack.Clips(dataset, length=8, step=1, size=64)
+    expected = [batch["rgb"] for batch in reelpack.Loader(clips, batch_size=2)]
+    before, seen, kept = files_in_memory(), set(), {}
+    for number, batch in enumerate(reelpack.Loader(clips, batch_size=2, workers=2)):
+        assert np.array_equal(batch["rgb"], expected[number])
+        seen |= files_in_memory() - before
+        if number % 20 == 0:
+            kept[number] = memoryview(batch["rgb"][1, 3:])
+    assert len(expected) > 100 and len(seen) <= len(kept) + 6
+    assert all(np.array_equal(view, expected[number][1, 3:]) for number, view in kept.items())
+
+
+@linux_only
+def test_a_batch_that_a_forked_process_holds_stays_as_it_was(dataset):
+    context = multiprocessing.get_context("fork")
+    batches = iter(reelpack.Loader(reelpack.Clips(dataset, length=8, step=4, size=64), batch_size=2, workers=1))
+    held, read_on = [next(batches)["rgb"]], context.Event()
+    expected = held[0].copy()
+    child = context.Process(target=lambda: sys.exit(not (read_on.wait(60) and np.array_equal(held[0], expected))))
+    child.start()
+    held.clear()
+    assert sum(1 for _ in batches) > 20
+    read_on.set()
+    child.join()
+    assert child.exitcode == 0
 
 
 def large_and_small(sample, rng):

@@ -65,7 +65,7 @@ class Loader:
         schedule = clips._schedule(batch_size * world_size, seed=seed, shuffle=shuffle, pad=last == "pad")
         slots = range(rank * batch_size, (rank + 1) * batch_size)
         self._batches = Batches(clips, schedule, slots, seed, last == "pad", self._skip_bad > 0)
-        self._processes = Processes(self._batches, workers, self._threads) if workers else None
+        self._processes = Processes(self._batches, workers, self._threads, self._prefetch) if workers else None
         # What gives a position its meaning.
         self._order = {
             "seed": seed,
@@ -106,7 +106,7 @@ class Loader:
 
     def _read_ahead(self, counts: range) -> Generator[Filled, None, None]:
         if self._processes is not None:
-            return self._processes.read_ahead(counts, self._prefetch)
+            return self._processes.read_ahead(counts)
         return read_ahead(self._batches, counts, self._threads, self._prefetch)
 
     def _note(self, faults: list[tuple[str, Exception]]) -> None:

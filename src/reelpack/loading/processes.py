@@ -42,35 +42,37 @@ class Processes:
     On Linux they are forked, as PyTorch's are, so they share the index and take any mapped function.
     """
 
-    def __init__(self, batches: Batches, count: int, threads: int) -> None:
-        self._count, self._arguments = count, (batches, threads)
+    def __init__(self, batches: Batches, count: int, threads: int, prefetch: int) -> None:
+        self._count, self._arguments, self._ahead = count, (batches, threads), count + prefetch
         self._pool: ProcessPoolExecutor | None = None
         self._process = 0
 
     def _running(self) -> ProcessPoolExecutor:
         if self._pool is None or self._process != os.getpid():
             self._process = os.getpid()
+            # Beside the batches ahead, a loop holds its present one and, while it asks for the next, that one too.
+            self._envelopes = shared.Envelopes(self._ahead + 2)
             context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
             self._pool = ProcessPoolExecutor(self._count, context, _start, (self._process, *self._arguments))
             self._pool.submit(int)  # Forks now, before there is an envelope that the workers would keep alive.
         return self._pool
 
-    def read_ahead(self, counts: range, prefetch: int) -> Generator[Filled, None, None]:
+    def read_ahead(self, counts: range) -> Generator[Filled, None, None]:
         pool = self._running()
 
         def start(count: int) -> tuple[shared.Envelope | None, Future[Any]]:
-            envelope = shared.Envelope() if shared.AVAILABLE else None
+            envelope = self._envelopes.take() if shared.AVAILABLE else None
             return envelope, pool.submit(_read, count, envelope.path if envelope else None)
 
         waiting, started = iter(counts), deque[tuple[shared.Envelope | None, Future[Any]]]()
         try:
-            started.extend(map(start, islice(waiting, self._count + prefetch)))
+            started.extend(map(start, islice(waiting, self._ahead)))
             while started:
                 envelope, future = started[0]
-                filled = future.result() if envelope is None else envelope.unpack(future.result())
+                result = future.result()
                 started.popleft()
                 started.extend(map(start, islice(waiting, 1)))
-                yield filled
+                yield result if envelope is None else self._envelopes.unpack(envelope, result)
         except BrokenExecutor as error:
             self._pool = None
             raise WorkerLostError(
@@ -79,6 +81,4 @@ class Processes:
         finally:
             # An envelope's path must stay its own until no worker can open it any more.
             wait([future for _, future in started if not future.cancel()])
-            for envelope, _ in started:
-                if envelope is not None:
-                    envelope.close()
+            started.clear()

@@ -10,6 +10,8 @@ import math
 import mmap
 import os
 import pickle
+import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -19,29 +21,75 @@ from reelpack.dataset.batch import BatchMemory
 AVAILABLE = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
 _SMALLEST_SHARED = 64 << 10
 
+_Place = tuple[int, tuple[int, ...], np.dtype]  # an array's offset in the file, its shape and its dtype
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork)
+
+
+class _Unpickler(pickle.Unpickler):
+    memory: mmap.mmap
+
+    def persistent_load(self, place: _Place) -> np.ndarray:
+        offset, shape, dtype = place
+        return np.frombuffer(self.memory, dtype, math.prod(shape), offset).reshape(shape)
+
 
 class Envelope:
-    """The loop's side. `path` is how a worker opens it."""
+    """The loop's side. `path` is how a worker opens it, for as long as this object lives."""
 
     def __init__(self) -> None:
-        self._file = open(os.memfd_create("reelpack"), "r+b", buffering=0)  # noqa: SIM115
-        self.path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
+        self._descriptor = os.memfd_create("reelpack")
+        weakref.finalize(self, os.close, self._descriptor)
+        self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+        self._memory: weakref.ref[mmap.mmap] | None = None
+        self._forks = _forks
+
+    @property
+    def is_free(self) -> bool:
+        """Whether nothing is left of its last batch. A process that was forked meanwhile may hold it for ever."""
+        return self._memory is None or (self._memory() is None and self._forks == _forks)
 
     def unpack(self, message: bytes) -> Any:
         """What `SharedMemory.pack` was given. The memory lives as long as any of its arrays."""
-        size = os.fstat(self._file.fileno()).st_size
-        memory = mmap.mmap(self._file.fileno(), size) if size else b""
-        self.close()
+        unpickler, self._forks = _Unpickler(io.BytesIO(message)), _forks
+        if size := os.fstat(self._descriptor).st_size:
+            unpickler.memory = mmap.mmap(self._descriptor, size)
+            self._memory = weakref.ref(unpickler.memory)
+        return unpickler.load()
 
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, place: tuple[int, tuple[int, ...], np.dtype]) -> np.ndarray:
-                offset, shape, dtype = place
-                return np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
 
-        return Unpickler(io.BytesIO(message)).load()
+class Envelopes:
+    """The latest envelopes, to be used again once they are free. New pages would add a fifth to the cost of a clip."""
 
-    def close(self) -> None:
-        self._file.close()
+    def __init__(self, most: int) -> None:
+        self._unpacked: deque[Envelope] = deque(maxlen=most)
+
+    def take(self) -> Envelope:
+        for envelope in self._unpacked:
+            if envelope.is_free:
+                self._unpacked.remove(envelope)
+                return envelope
+        return Envelope()
+
+    def unpack(self, envelope: Envelope, message: bytes) -> Any:
+        value = envelope.unpack(message)
+        self._unpacked.append(envelope)
+        return value
+
+
+class _Pickler(pickle.Pickler):
+    memory: "SharedMemory"
+
+    def persistent_id(self, value: object) -> _Place | None:
+        return self.memory.place(value)
 
 
 class SharedMemory(BatchMemory):
@@ -57,13 +105,15 @@ class SharedMemory(BatchMemory):
         if size < _SMALLEST_SHARED:
             return np.empty(shape, dtype)
         offset, self._end = self._end, self._end + size + -size % mmap.ALLOCATIONGRANULARITY
-        self._file.truncate(self._end)
+        if self._end > os.fstat(self._file.fileno()).st_size:
+            self._file.truncate(self._end)
         flags = mmap.MAP_SHARED | mmap.MAP_POPULATE  # all pages at once, not by a fault each
         array = np.ndarray(shape, dtype, mmap.mmap(self._file.fileno(), size, flags, offset=offset))
         self._placed[id(array)] = offset, array
         return array
 
-    def _place(self, value: object) -> tuple[int, tuple[int, ...], np.dtype] | None:
+    def place(self, value: object) -> _Place | None:
+        """Where a large array lies in the file, after copying it there if need be; None for any other value."""
         if type(value) is not np.ndarray or value.nbytes < _SMALLEST_SHARED or value.dtype.hasobject:
             return None
         if id(value) not in self._placed:
@@ -73,11 +123,8 @@ class SharedMemory(BatchMemory):
 
     def pack(self, value: object) -> bytes:
         """A pickle in which large arrays are only their places in the file."""
-        message, place = io.BytesIO(), self._place
-
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, value: object) -> object:
-                return place(value)
-
-        Pickler(message, pickle.HIGHEST_PROTOCOL).dump(value)
+        message = io.BytesIO()
+        pickler = _Pickler(message, pickle.HIGHEST_PROTOCOL)
+        pickler.memory = self
+        pickler.dump(value)
         return message.getvalue()
