@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +9,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A port that is ours for the whole run, and refuses every connection.
+_UNANSWERED = socket.socket()
+_UNANSWERED.bind(("127.0.0.1", 0))
+_UNANSWERED_ADDRESS = f"127.0.0.1:{_UNANSWERED.getsockname()[1]}"
+
 # Whatever the machine's own settings, no test may reach a real cloud or ask a metadata address.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
@@ -16,11 +22,16 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
-    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_ENDPOINT_URL=f"http://{_UNANSWERED_ADDRESS}",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     NO_GCE_CHECK="true",
 )
+
+
+@pytest.fixture
+def unanswered_address():
+    return _UNANSWERED_ADDRESS
 
 
 def _fail_skip_in_ci(report):

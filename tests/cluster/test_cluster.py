@@ -90,9 +90,9 @@ def test_the_command_packs_s3_to_s3_past_a_killed_worker(cluster, client, videos
     assert contents(f"{s3}/d") == expected
 
 
-def test_a_scheduler_that_does_not_answer_is_named(videos, tmp_path, monkeypatch):
+def test_a_scheduler_that_does_not_answer_is_named(videos, tmp_path, monkeypatch, unanswered_address):
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "0.5s")
-    done = run_cli("pack", videos, "-o", tmp_path / "d", "--cluster", "tcp://127.0.0.1:9")
+    done = run_cli("pack", videos, "-o", tmp_path / "d", "--cluster", f"tcp://{unanswered_address}")
     assert (done.returncode, "no Dask scheduler" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 
 
