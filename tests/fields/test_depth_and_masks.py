@@ -197,3 +197,18 @@ class TestRealFiles:
         name = "odd/davis2016_bear_00077.png"
         odd = stored(tmp_path, reelpack.Mask(), [SAMPLES / "masks" / name])["x"][0]
         assert (odd.ndim, np.count_nonzero(odd)) == (2, truth("masks")[name]["foreground_pixels"])
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("largest", [20, 254, 255, 256, 2047, 65534, 65535])
+def test_a_pgm_gives_its_numbers_whatever_largest_value_it_declares(tmp_path, largest, plain):
+    values = np.resize(np.arange(largest + 1), (1, 256, 256)).astype(">u2" if largest > 255 else "u1")
+    body = " ".join(map(str, values.flat)).encode() if plain else values.tobytes()
+    file = b"P%d 256 256 %d\n%b\n" % (2 if plain else 5, largest, body)
+    found = stored(tmp_path, reelpack.Depth() if largest > 255 else reelpack.Mask(), [file])["x"][:]
+    assert found.itemsize == values.itemsize and np.array_equal(found, values)
+
+
+def test_a_ppm_of_16_bits_is_refused(tmp_path):
+    with pytest.raises(reelpack.InputError, match="low bits"):
+        stored(tmp_path, reelpack.Mask(), [b"P6 1 1 65535\n" + b"\x01\x02" * 3])

@@ -4,6 +4,7 @@ import io
 import re
 
 import numpy as np
+from PIL import Image
 
 from reelpack.codecs import exr, npy, png
 from reelpack.codecs.images import open_image
@@ -13,6 +14,7 @@ from reelpack.geometry import check_frame_size
 DEPTH_SUFFIXES = (".png", ".exr", ".pfm", ".npy", ".tif", ".tiff", ".pgm")
 MASK_SUFFIXES = (".png", ".npy", ".tif", ".tiff", ".bmp", ".pgm")
 
+_LOW_BITS = "a 16-bit image with several channels would lose its low bits; save it with one channel"
 _PFM_HEADER = re.compile(rb"P([Ff])\s+(\d{1,9})\s+(\d{1,9})\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)?[ \t\r]*\n")
 
 
@@ -36,15 +38,24 @@ def _decode_pfm(data: bytes) -> np.ndarray:
     return _one_channel(values.reshape(height, width, channels)[::-1])
 
 
+def _netpbm_values(image: Image.Image) -> np.ndarray:
+    """The numbers in the file. Pillow stretches them, so that the header's largest value fills 8 or 16 bits."""
+    decoder, _, _, arguments = image.tile[0]  # type: ignore[attr-defined]
+    dtype = np.uint16 if image.mode == "I" else np.uint8
+    stretch = 1 if decoder == "raw" else np.iinfo(dtype).max / arguments[-1]
+    if stretch < 1:
+        raise InputError(_LOW_BITS)
+    return np.rint(np.asarray(image) / stretch).astype(dtype)
+
+
 def _decode_image(data: bytes) -> np.ndarray:
     with open_image(data) as image:
         if png.is_wide(data) and image.mode in ("RGB", "RGBA", "LA"):
-            raise InputError("a 16-bit PNG with several channels would lose its low bits; save it with one channel")
-        values = np.asarray(image)  # A palette image gives its indices.
+            raise InputError(_LOW_BITS)
         if image.mode == "1":
-            return values.view(np.uint8) != 0  # Pillow's true is the byte 255.
-        if image.mode == "I" and image.format == "PPM":
-            return values.astype(np.uint16)
+            return np.asarray(image).view(np.uint8) != 0  # Pillow's true is the byte 255.
+        # A palette image gives its indices.
+        values = _netpbm_values(image) if image.format == "PPM" else np.asarray(image)
     return values if values.ndim == 2 else _one_channel(values)
 
 
