@@ -9,11 +9,14 @@ import numpy as np
 
 from reelpack.errors import InputError
 from reelpack.fields.base import Encoded, Field, Setting
-from reelpack.fields.rows import native, number_type, read_rows, write_rows
+from reelpack.fields.rows import number_type, read_rows, write_rows
 from reelpack.fields.series import Allocate, Series
 from reelpack.geometry import View
 from reelpack.layout.record import Content
 from reelpack.options import check_choice, whole
+
+# Each kind of number can stand for those ranked below it.
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
 def as_numbers(value: Any) -> np.ndarray:
@@ -23,7 +26,15 @@ def as_numbers(value: Any) -> np.ndarray:
         raise InputError(f"it is not an array of numbers with one shape ({error})") from error
     if values.dtype.kind not in "biufc":
         raise InputError(f"it must hold numbers, not {values.dtype}; text belongs in meta")
-    return native(values)
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _fitted(given: np.ndarray, dtype: str) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        values = given.astype(dtype)
+    if not (given == values if values.dtype.kind in "iu" else np.isinf(given) == np.isinf(values)).all():
+        raise InputError(f"its numbers do not fit the field's dtype, {dtype}")
+    return values
 
 
 def encode_rows(values: np.ndarray, setting: Setting, items: dict[str, Any] | None = None) -> Encoded:
@@ -85,18 +96,15 @@ class Array(Field):
             raise InputError("it must have shape [T, ...], not []; one value for the whole sample belongs in meta")
         if self.dtype is not None and values.dtype != self.dtype:
             # Python's own numbers have no dtype that could be wrong.
-            if hasattr(value, "dtype") or not np.can_cast(values.dtype, self.dtype, "same_kind"):
+            if hasattr(value, "dtype") or _RANKS[values.dtype.kind] > _RANKS[np.dtype(self.dtype).kind]:
                 raise InputError(f"its dtype is {values.dtype} but the field's is {self.dtype}; convert it with astype")
-            given, values = values, values.astype(self.dtype)
-            if values.dtype.kind in "iu" and not np.array_equal(given, values):
-                raise InputError(f"its numbers do not fit the field's dtype, {self.dtype}")
-        shape = list(values.shape[1:] if self.shape is None else self.shape)
-        if len(shape) != values.ndim - 1 or any(
-            a not in (None, b) for a, b in zip(shape, values.shape[1:], strict=True)
-        ):
-            raise InputError(f"a value has shape {list(values.shape[1:])} but the field's is {shape}")
-        if self.names is not None and len(self.names) not in (math.prod(values.shape[1:]), *values.shape[1:]):
-            raise InputError(f"a value has shape {list(values.shape[1:])} but the field has {len(self.names)} names")
+            values = _fitted(values, self.dtype)
+        own = list(values.shape[1:])
+        shape = own if self.shape is None else list(self.shape)
+        if len(shape) != len(own) or any(axis not in (None, size) for axis, size in zip(shape, own, strict=True)):
+            raise InputError(f"a value has shape {own} but the field's is {shape}")
+        if self.names is not None and len(self.names) not in (math.prod(own), *own):
+            raise InputError(f"a value has shape {own} but the field has {len(self.names)} names")
         return encode_rows(values, setting, {"dtype": values.dtype.name, "shape": shape})
 
     def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> np.ndarray:

@@ -12,7 +12,7 @@ from reelpack.errors import DamagedError, InputError
 from reelpack.layout.record import File
 from reelpack.layout.stored import StoredField
 
-BLOCK_BYTES = 32 << 10
+_BLOCK_BYTES = 32 << 10
 
 
 def number_type(name: str) -> np.dtype:
@@ -23,16 +23,12 @@ def number_type(name: str) -> np.dtype:
     return dtype
 
 
-def native(values: np.ndarray) -> np.ndarray:
-    return values.astype(values.dtype.newbyteorder("="), copy=False)
-
-
 def write_rows(rows: np.ndarray) -> tuple[File, int]:
     """The file, and the rows in each of its blocks."""
     row_bytes = math.prod(rows.shape[1:]) * rows.itemsize
     if row_bytes > limits.CHUNK_BYTES:
         raise InputError(f"one value takes {row_bytes} bytes, past the limit of {limits.CHUNK_BYTES}")
-    per_block = max(1, BLOCK_BYTES // max(1, row_bytes))
+    per_block = max(1, _BLOCK_BYTES // max(1, row_bytes))
     blocks = [zstd.compress(rows[start : start + per_block].tobytes()) for start in range(0, len(rows), per_block)]
     return File.of_chunks("npy.zst", blocks, zstd.compress(npy.header(rows.dtype, rows.shape))), per_block
 
