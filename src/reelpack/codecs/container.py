@@ -1,8 +1,6 @@
 """The sequential decode of a video file: what defines its frames, their order and their times."""
 
-import heapq
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any, BinaryIO, Self
 
@@ -10,16 +8,16 @@ import av
 from av.stream import Disposition
 
 from reelpack import clocks, limits
-from reelpack.codecs.truncation import missing_part
+from reelpack.codecs.stamps import Stamped, in_display_order, never_back
+from reelpack.codecs.truncation import flag_holes, missing_part
 from reelpack.errors import InputError
 from reelpack.geometry import check_frame_size
 from reelpack.options import listing
 
 # FFmpeg would draw these text files as pictures.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
-# No codec shows a picture further than this from its place in the file.
-_REORDERING = 17
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_PIXEL_LIMIT = {"max_pixels": str(limits.FRAME_PIXELS)}
 # PyAV 18 refuses a file whose tags are not UTF-8, unless told otherwise. Later ones have no such option.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
@@ -49,13 +47,7 @@ def open_container(file: BinaryIO) -> av.container.InputContainer:
     if start.startswith(b"FLV"):  # for the file size that it declares
         options["flv_full_metadata"] = "1"
     try:
-        container = av.open(
-            _Unnamed(file),
-            "r",
-            container_options=options,
-            options={"max_pixels": str(limits.FRAME_PIXELS)},
-            **_ANY_TAGS,
-        )
+        container = av.open(_Unnamed(file), "r", container_options=options, options=_PIXEL_LIMIT, **_ANY_TAGS)
     except av.FFmpegError as error:
         if start[4:] == b"ftyp":
             raise InputError("the MP4 has no readable index (moov): it was cut short or never finished") from error
@@ -64,7 +56,7 @@ def open_container(file: BinaryIO) -> av.container.InputContainer:
     return container
 
 
-def choose_stream(container: av.container.InputContainer, number: int | None = None) -> av.VideoStream:
+def _choose_stream(container: av.container.InputContainer, number: int | None) -> av.VideoStream:
     """The video stream with this number in the file, or else the one FFmpeg ranks best. Never cover art."""
     streams = {s.index: s for s in container.streams.video if not s.disposition & Disposition.attached_pic}
     if not streams or container.format.name in _TEXT_FORMATS:
@@ -79,36 +71,6 @@ def choose_stream(container: av.container.InputContainer, number: int | None = N
     return streams[number]
 
 
-def _without_holes(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
-    """Clears a transport stream's damage flags, except where frames were lost.
-
-    Joined streams flag sound packets at each seam. A seam leads to a keyframe; a hole jumps ahead without one.
-    """
-    suspect, due = 0, None
-    for packet in packets:
-        jumped = due is not None and packet.dts is not None and packet.dts > due
-        lost = bool(suspect) and jumped and not packet.is_keyframe
-        # The flag comes up to two packets early.
-        suspect = 2 if packet.is_corrupt else 0 if packet.is_keyframe else max(0, suspect - 1)
-        due = packet.dts + 2 * packet.duration if packet.dts is not None and packet.duration else None
-        packet.is_corrupt = lost
-        yield packet
-
-
-def _never_back(stamped: Iterable[tuple[av.VideoFrame, int | None]], period: int) -> Iterator[Timed]:
-    """Times from 0. One that is missing or goes back is filled in from the nominal rate."""
-    last, shift = -period, None
-    for frame, stamp in stamped:
-        if stamp is None:
-            last += period
-        elif shift is None or stamp + shift < last:
-            last += period
-            shift = last - stamp
-        else:
-            last = stamp + shift
-        yield frame, last
-
-
 class VideoFile:
     """One video stream of an open file. Leaving the block closes FFmpeg's side, not the file."""
 
@@ -116,16 +78,17 @@ class VideoFile:
         self._file = file
         self.container = open_container(file)
         try:
-            self.stream = choose_stream(self.container, stream)
+            self.stream = _choose_stream(self.container, stream)
         except InputError:
             self.container.close()
             raise
-        self.stream.codec_context.thread_count = threads
+        decoder = self.stream.codec_context
+        decoder.thread_count = threads
         if threads > 1:  # Such a decoder must not live to see a fork.
-            self.stream.codec_context.thread_type = "FRAME"
-        self.stream.codec_context.options["max_pixels"] = str(limits.FRAME_PIXELS)
+            decoder.thread_type = "FRAME"
+        decoder.options.update(_PIXEL_LIMIT)
         self.pixel_aspect = float(self.stream.sample_aspect_ratio or 1)
-        self.is_hdr = self.stream.codec_context.color_trc in _HDR_TRANSFERS
+        self.is_hdr = decoder.color_trc in _HDR_TRANSFERS
         self._stamps_reordered = False
 
     def __enter__(self) -> Self:
@@ -140,31 +103,16 @@ class VideoFile:
         A damaged or cut file raises, at the latest after its last sound frame.
         """
         rate = self.stream.guessed_rate or self.stream.average_rate or clocks.DEFAULT_FPS
-        return _never_back(self._in_display_order(self._decode(on_packet)), round(clocks.SECOND / rate))
-
-    def _in_display_order(
-        self, stamped: Iterable[tuple[av.VideoFrame, int | None]]
-    ) -> Iterator[tuple[av.VideoFrame, int | None]]:
-        """Where a container has only decode times, as AVI does, hand them to the frames in sorted order."""
-        frames: deque[av.VideoFrame] = deque()
-        stamps: list[int] = []
-        for frame, stamp in stamped:
-            sorting = stamp is not None and self.stream.codec_context.has_b_frames and not self._stamps_reordered
-            while len(frames) > (_REORDERING if sorting else 0):
-                yield frames.popleft(), heapq.heappop(stamps)
-            if sorting and stamp is not None:
-                frames.append(frame)
-                heapq.heappush(stamps, stamp)
-            else:
-                yield frame, stamp
-        yield from zip(frames, sorted(stamps), strict=True)
+        decoder = self.stream.codec_context
+        ordered = in_display_order(self._decode(on_packet), lambda: decoder.has_b_frames and not self._stamps_reordered)
+        return never_back(ordered, round(clocks.SECOND / rate))
 
     def _packets(self) -> Iterator[tuple[av.Packet, int | None]]:
         unit = (self.stream.time_base or Fraction(0)) * clocks.SECOND
         only_decode_times = self.container.format.name == "avi"
         previous = None
         packets = self.container.demux(self.stream)
-        for packet in _without_holes(packets) if self.container.format.name in ("mpegts", "mpeg") else packets:
+        for packet in flag_holes(packets) if self.container.format.name in ("mpegts", "mpeg") else packets:
             if not packet.size:
                 continue
             ticks = packet.dts if only_decode_times or packet.pts is None else packet.pts
@@ -173,7 +121,7 @@ class VideoFile:
                 previous = ticks
             yield packet, None if ticks is None else ticks * unit.numerator // unit.denominator
 
-    def _decode(self, on_packet: Callable[[av.Packet], None] | None) -> Iterator[tuple[av.VideoFrame, int | None]]:
+    def _decode(self, on_packet: Callable[[av.Packet], None] | None) -> Iterator[Stamped]:
         decoder = self.stream.codec_context
         stamps: list[int | None] = []
         sound, started, fault = 0, False, None

@@ -13,6 +13,7 @@ from reelpack.codecs import inputs
 from reelpack.codecs.container import VideoFile
 from reelpack.codecs.filters import BT601, FULL, LIMITED, RGB, UNSPECIFIED, Chain, Colour, Layout, Orientation, Step
 from reelpack.codecs.images import IMAGE_SUFFIXES, array_to_rgb, decode_rgb, image_to_rgb
+from reelpack.codecs.stamps import Stamped
 from reelpack.errors import InputError, naming
 from reelpack.geometry import Grid
 from reelpack.storage import locate
@@ -22,17 +23,15 @@ from reelpack.storage import locate
 class Frames:
     """Pictures as they come, each with its nanoseconds if the source has times."""
 
-    pictures: Iterator[tuple[av.VideoFrame, int | None]]
+    pictures: Iterator[Stamped]
     pixel_aspect: float = 1.0
     is_hdr: bool = False
 
 
 def is_video_file(value: Any) -> bool:
     """Whether `value` is one file for FFmpeg, and not a folder, a still image or a sequence."""
-    if inputs.is_path(value):
-        location = locate(value)
-        return location.suffix not in IMAGE_SUFFIXES and not location.is_folder()
-    return inputs.is_file(value)
+    is_still = inputs.is_path(value) and locate(value).suffix in IMAGE_SUFFIXES
+    return inputs.is_file(value) and not is_still and not inputs.is_folder(value)
 
 
 def upright_grid(frame: av.VideoFrame, pixel_aspect: float) -> Grid:
@@ -112,15 +111,8 @@ class Converter:
             ("pad", f"{wide + wide % 2}:{high + high % 2}"),
             ("fillborders", f"right={wide % 2}:bottom={high % 2}:mode=smear"),
         ]
-        subsample = ("scale", "flags=bicubic+accurate_rnd")
-        return [
-            scale,
-            self.colour.step("yuv444p"),
-            *self._orientation.steps(),
-            *pad,
-            subsample,
-            self.colour.step(self._format),
-        ]
+        subsample = [("scale", "flags=bicubic+accurate_rnd"), self.colour.step(self._format)]
+        return [scale, self.colour.step("yuv444p"), *self._orientation.steps(), *pad, *subsample]
 
     def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
         layout = Layout.of(frame, Colour.of(frame))

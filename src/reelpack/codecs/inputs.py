@@ -17,6 +17,10 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike | Location)
 
 
+def is_folder(value: Any) -> bool:
+    return is_path(value) and locate(value).is_folder()
+
+
 def is_file(value: object) -> bool:
     """Whether `value` stands for one file: a path, its bytes or a file object."""
     return is_path(value) or isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read")
@@ -65,11 +69,11 @@ def _check_one_sequence(files: list[Location]) -> None:
 
 def items_of(value: Any, suffixes: Collection[str]) -> Iterable[Any]:
     """The frames of a sequence: a folder's files, an array's rows, or whatever an iterable gives."""
-    if is_path(value) and (folder := locate(value)).is_folder():
-        if files := files_in(folder, suffixes):
-            _check_one_sequence(files)
-            return files
-        raise InputError(f"{folder}: the folder holds no file ending in {', '.join(suffixes)}")
+    if is_folder(value):
+        if not (files := files_in(locate(value), suffixes)):
+            raise InputError(f"{locate(value)}: the folder holds no file ending in {', '.join(suffixes)}")
+        _check_one_sequence(files)
+        return files
     if is_file(value):
         return [value]
     if hasattr(value, "__array__") and not isinstance(value, Iterable):

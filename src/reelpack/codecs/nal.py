@@ -1,11 +1,11 @@
 """Finds the H.264 and HEVC packets that no other picture refers to, and which a reader may therefore leave out."""
 
 import re
-from collections.abc import Iterator
 
 from reelpack.codecs.zstd import Bytes
 
 _START_CODE = re.compile(b"\x00\x00\x01(..)", re.DOTALL)
+_LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}  # in the extradata
 
 
 class References:
@@ -13,26 +13,28 @@ class References:
 
     def __init__(self, codec: str, extradata: bytes) -> None:
         self._codec = codec
-        at = {"h264": 4, "hevc": 21}.get(codec, 0)
+        at = _LENGTH_SIZE_AT.get(codec, 0)
         has_lengths = extradata[:1] == b"\x01" and len(extradata) > at
         self._length_size = (extradata[at] & 3) + 1 if has_lengths else 0
         self._spare: list[int] = []  # per packet: its temporal layer if it looks spare, else -1
         self._top_layer = 0
 
-    def _headers(self, packet: Bytes) -> Iterator[bytes]:
-        """The first two bytes of each unit; nothing if the packet is not framed as its header says."""
+    def _headers(self, packet: Bytes) -> list[bytes]:
+        """The first two bytes of each unit; nothing for another codec, or a packet not framed as its header says."""
+        if self._codec not in _LENGTH_SIZE_AT:
+            return []
         if not self._length_size:
-            return (match[1] for match in _START_CODE.finditer(packet))
+            return _START_CODE.findall(packet)
         headers, at = [], 0
         while at + self._length_size + 2 <= len(packet):
             body = at + self._length_size
             headers.append(bytes(packet[body : body + 2]))
             at = body + int.from_bytes(packet[at:body])
-        return iter(headers if at == len(packet) else ())
+        return headers if at == len(packet) else []
 
     def add(self, packet: Bytes) -> None:
         layer, needed = -1, False
-        for first, second in self._headers(packet) if self._codec in ("h264", "hevc") else ():
+        for first, second in self._headers(packet):
             if self._codec == "h264":
                 # The slice decides: a packet may open with an SEI or a delimiter, whose nal_ref_idc is always 0.
                 kind = first & 31

@@ -4,7 +4,6 @@ import io
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Final
 
 import av
 import numpy as np
@@ -15,11 +14,11 @@ from reelpack.codecs.encoder import Mp4
 from reelpack.codecs.filters import Colour, Orientation
 from reelpack.codecs.frames import upright_grid
 from reelpack.codecs.nal import References
-from reelpack.codecs.packets import CONTINUED, NEEDED, PacketTable, Parameters, SideData
+from reelpack.codecs.packet_log import PacketLog
+from reelpack.codecs.packets import CONTINUED, NEEDED, PacketTable, Parameters
 from reelpack.errors import InputError
 from reelpack.geometry import Grid
 
-_SIDE_DATA: Final = ("new_extradata", "palette")
 # A packet that has given no picture after this many more is no place to begin.
 _PATIENCE = 40
 
@@ -85,41 +84,6 @@ def fingerprint(frame: av.VideoFrame) -> int:
     return checksum
 
 
-class _Packets:
-    """Notes where each packet of a file lies, as the demuxer hands it over."""
-
-    def __init__(self, data: bytes, parameters: Parameters) -> None:
-        self._file = data
-        self.demuxed: io.BytesIO | None = None
-        self.spans: list[tuple[int, int]] = []
-        self.keys: list[int] = []
-        self.side_data: list[SideData] = []
-        self.references = References(parameters.codec, parameters.extradata)
-
-    def add(self, packet: av.Packet) -> None:
-        number, data = len(self.spans), bytes(packet)
-        if packet.is_keyframe:
-            self.keys.append(number)
-        for kind in _SIDE_DATA:
-            if packet.has_sidedata(kind):
-                self.side_data.append(SideData(number, kind, bytes(packet.get_sidedata(kind))))
-        self.references.add(data)
-        if self.demuxed is None:
-            # Some demuxers give the position of a small header before the packet.
-            at = -1 if packet.pos is None else self._file.find(data, packet.pos, packet.pos + len(data) + 64)
-            if at >= 0:
-                self.spans.append((at, len(data)))
-                return
-            self.demuxed, earlier, self.spans = io.BytesIO(), self.spans, []
-            for offset, size in earlier:
-                self._append(self.demuxed, self._file[offset : offset + size])
-        self._append(self.demuxed, data)
-
-    def _append(self, demuxed: io.BytesIO, data: bytes) -> None:
-        self.spans.append((demuxed.tell(), len(data)))
-        demuxed.write(data)
-
-
 def _reproduces(scanned: Scanned, fingerprints: list[int], entry: int, frames: range) -> bool:
     """Whether a new decoder that begins at packet `entry` gives `frames` as the sequential decode did."""
     table, view = scanned.table, memoryview(scanned.data)
@@ -162,13 +126,24 @@ def _proven_entries(scanned: Scanned, fingerprints: list[int], keys: list[int]) 
     return replace(table, entry_packet=packets, entry_frame=frames)
 
 
+def _flags(needed: list[bool], holders: list[int]) -> np.ndarray:
+    """A packet with no picture of its own may be the rest of the one before it, so both are always sent."""
+    holds = np.zeros(len(needed), bool)
+    holds[holders] = True
+    flags = np.array(needed, np.uint8) * NEEDED
+    continued = np.flatnonzero(holds[:-1] & ~holds[1:])
+    flags[continued] |= NEEDED | CONTINUED
+    flags[continued + 1] |= NEEDED
+    return flags
+
+
 def scan_source(data: bytes, stream: int | None = None) -> ScannedSource:
     """The table of any video file. Packets are not frames, so their order is learned from one whole decode."""
     holders, times, fingerprints = [], [], []
     colours: list[tuple[int, Colour]] = []
     with VideoFile(io.BytesIO(data), stream) as video:
         parameters = Parameters.of(video.stream.codec_context)
-        packets = _Packets(data, parameters)
+        packets = PacketLog(data, parameters)
         for number, (frame, time) in enumerate(video.frames(packets.add)):
             if not number:
                 coded, orientation = (frame.height, frame.width), Orientation.of(frame)
@@ -180,23 +155,18 @@ def scan_source(data: bytes, stream: int | None = None) -> ScannedSource:
             fingerprints.append(fingerprint(frame))
         container = video.container.format.name if packets.demuxed is None else None
 
-    pictureless = np.ones(len(packets.spans), bool)
-    pictureless[holders] = False
-    continued = np.append(pictureless[1:], False) & ~pictureless
-    flags = (np.array(packets.references.needed()) | continued) * NEEDED + continued * CONTINUED
-    flags[1:][continued[:-1]] |= NEEDED
-    none = np.zeros(0, np.int64)
+    unproven = np.zeros(0, np.int64)
     table = PacketTable(
         parameters,
         coded,
         orientation,
         colours,
-        False,
-        flags.astype(np.uint8),
-        np.array(holders),
-        none,
-        none,
-        packets.side_data,
+        own=False,
+        flags=_flags(packets.references.needed(), holders),
+        packet=np.array(holders),
+        entry_packet=unproven,
+        entry_frame=unproven,
+        side_data=packets.side_data,
     )
     scanned = Scanned(table, data if packets.demuxed is None else packets.demuxed.getvalue(), np.array(packets.spans))
     table = _proven_entries(scanned, fingerprints, packets.keys)

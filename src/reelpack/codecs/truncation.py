@@ -1,12 +1,13 @@
 """Tells a file that was cut short, or has a hole, from a sound one.
 
 Such a file can decode with no error, and frame counts in headers also overstate sound files that have edit lists.
-What does tell them apart is a header that speaks of bytes past the file's end.
+What does tell them apart is a header that speaks of bytes past the file's end, or a break in the container's framing.
 """
 
 import io
 import os
 import struct
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import av
@@ -97,6 +98,22 @@ def _asf(file: BinaryIO, size: int) -> str | None:
     start = file.seek(min(size, int.from_bytes(header[16:24], "little") + 50))
     packets = (file.read(packet_size) for _ in range(min(count, (size - start) // packet_size) if packet_size else 0))
     return _past_end(declared, size) or (None if all(map(_is_asf_packet, packets)) else _HOLE)
+
+
+def flag_holes(packets: Iterable[av.Packet]) -> Iterator[av.Packet]:
+    """Clears a transport stream's damage flags, except where frames were lost.
+
+    Joined streams flag sound packets at each seam. A seam leads to a keyframe; a hole jumps ahead without one.
+    """
+    suspect, due = 0, None
+    for packet in packets:
+        jumped = due is not None and packet.dts is not None and packet.dts > due
+        lost = bool(suspect) and jumped and not packet.is_keyframe
+        # The flag comes up to two packets early.
+        suspect = 2 if packet.is_corrupt else 0 if packet.is_keyframe else max(0, suspect - 1)
+        due = packet.dts + 2 * packet.duration if packet.dts is not None and packet.duration else None
+        packet.is_corrupt = lost
+        yield packet
 
 
 def missing_part(file: BinaryIO, stream: av.VideoStream, packets: int | None) -> str | None:

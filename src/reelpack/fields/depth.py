@@ -9,6 +9,7 @@ import numpy as np
 
 from reelpack.codecs import depth
 from reelpack.codecs.maps import DEPTH_SUFFIXES
+from reelpack.codecs.rounding import coarsen, marked
 from reelpack.codecs.zstd import Bytes
 from reelpack.errors import InputError
 from reelpack.fields.maps import MapField, MapSeries
@@ -25,7 +26,7 @@ class DepthSeries(MapSeries):
         with np.errstate(all="ignore"):
             np.multiply(stored, np.float32(self._field.scale), out=out, dtype=np.float32)
         if markers := [marker for marker in self._field._markers if marker != 0]:
-            out[depth.marked(stored, markers)] = 0
+            out[marked(stored, markers)] = 0
         return out
 
     def _clip(self, frames: np.ndarray, view: View | None, allocate: Allocate) -> np.ndarray:
@@ -88,7 +89,7 @@ class Depth(MapField):
 
     def _encoder(self) -> Callable[[np.ndarray], bytes]:
         encode, error = depth.Encoder(), self.relative_error
-        return encode if error is None else lambda frame: encode(depth.coarsen(frame, error, self._markers))
+        return encode if error is None else lambda frame: encode(coarsen(frame, error, self._markers))
 
     def _fixed(self, dtype: str, shape: list[int]) -> dict[str, Any]:
         # Floats among integers of a scaled field are most likely metres already.

@@ -19,7 +19,6 @@ from reelpack.fields.base import CameraField, Encoded, Setting
 from reelpack.fields.series import Series
 from reelpack.geometry import Grid, View, check_frame_size
 from reelpack.layout.record import Content, File
-from reelpack.storage import locate
 
 
 class MapSeries(Series):
@@ -78,7 +77,7 @@ class MapField(CameraField):
         """What the first sample settles for all."""
 
     def _items(self, value: Any) -> Iterable[Any]:
-        if inputs.is_file(value) and not (inputs.is_path(value) and locate(value).is_folder()):
+        if inputs.is_file(value) and not inputs.is_folder(value):
             # One file holds one frame or, as an NPY may, all of them.
             loaded = inputs.load_item(value, 0, decode_map, np.asarray)
             value = loaded[None] if loaded.ndim == 2 or loaded.shape[2:] == (1,) else loaded
