@@ -37,11 +37,11 @@ def _fitted(given: np.ndarray, dtype: str) -> np.ndarray:
     return values
 
 
-def encode_rows(values: np.ndarray, setting: Setting, items: dict[str, Any] | None = None) -> Encoded:
+def encode_rows(values: np.ndarray, setting: Setting, items: dict[str, Any]) -> Encoded:
     setting.check_length(len(values))
     file, per_block = write_rows(values if setting.kept is None else values[setting.kept])
     attributes = {"codec": "rows", "dtype": values.dtype.name, "shape": values.shape[1:], "block": per_block}
-    return Encoded(Content([file], attributes), setting.times_for(len(values)), setting.kept, items=items or {})
+    return Encoded(Content([file], attributes), setting.times_for(len(values)), setting.kept, items=items)
 
 
 class ArraySeries(Series):

@@ -18,11 +18,9 @@ Labels = dict[str, list[str]]
 
 def _by_name(value: Any) -> dict[str, Any]:
     """The columns of a dict, an Arrow table or a data frame."""
-    names = (
-        value.keys() if isinstance(value, Mapping) else getattr(value, "column_names", getattr(value, "columns", ()))
-    )
+    names = list(value if isinstance(value, Mapping) else getattr(value, "column_names", getattr(value, "columns", ())))
     if not {"frame", "xyxy"} <= set(names) or not all(isinstance(name, str) and name for name in names):
-        given = listing(names) if len(names) else type(value).__name__
+        given = listing(names) if names else type(value).__name__
         raise InputError(f'boxes must be columns such as {{"frame": ..., "track": ..., "xyxy": ...}}, not {given}')
     if "present" in names:
         raise InputError("a column cannot be named 'present': clips use that name")
@@ -85,10 +83,7 @@ def to_rows(value: Any) -> tuple[np.ndarray, Labels]:
         frame, track = pairs[counts.argmax()]
         raise InputError(f"track {track} has {counts.max()} boxes in frame {frame}; a track has at most one")
     names = dict.fromkeys([*OWN_COLUMNS, *columns])
-    rows = np.empty(
-        len(frames), [(f"f{at}", columns[name].dtype, columns[name].shape[1:]) for at, name in enumerate(names)]
-    )
-    rows.dtype.names = tuple(names)
+    rows = np.empty(len(frames), [(name, columns[name].dtype, columns[name].shape[1:]) for name in names])
     for name in names:
         rows[name] = columns[name]
     return rows[np.argsort(frames, kind="stable")], labels

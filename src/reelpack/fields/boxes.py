@@ -152,7 +152,7 @@ class Boxes(CameraField):
             raise InputError(f"it has a box in frame {outside[-1]} but {setting.clock} has {length} frames, from 0")
         if rows.nbytes > limits.CHUNK_BYTES:
             raise InputError(f"its boxes take {rows.nbytes} bytes, past the limit of {limits.CHUNK_BYTES}")
-        rows["xyxy"] *= setting.scale * 2
+        rows["xyxy"] *= np.tile(setting.scale, 2)
         if setting.kept is not None:
             rows = rows[np.isin(frames, setting.kept)]
             rows["frame"] = setting.kept.searchsorted(rows["frame"])
@@ -164,13 +164,10 @@ class Boxes(CameraField):
             "tracks": np.unique(rows["track"][rows["track"] != UNTRACKED]),
         }
         content = Content([file], {"codec": "rows", "columns": columns, "labels": labels, "block": per_block}, arrays)
-        further = [column for column in columns[len(OWN_COLUMNS) :] if column[0] not in labels]
-        fixed: dict[str, Any] = {
-            f"column {name}": "text" if name in labels else f"numbers {list(shape)}"
-            for name, _, shape in columns[len(OWN_COLUMNS) :]
-        }
-        fixed["first_columns"] = further
-        return Encoded(content, setting.times_for(length), setting.kept, items=fixed)
+        further = columns[len(OWN_COLUMNS) :]
+        forms = {f"column {name}": "text" if name in labels else f"numbers {list(shape)}" for name, _, shape in further}
+        items = {**forms, "first_columns": [column for column in further if column[0] not in labels]}
+        return Encoded(content, setting.times_for(length), setting.kept, items=items)
 
     def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> Dense:
         columns: list[Any] = [["xyxy", "float32", [4]], ["present", "bool", []], *items.get("first_columns", ())]

@@ -59,6 +59,10 @@ class _Matrices(CameraField):
             return np.broadcast_to(matrices, (1 if setting.times is None else len(setting.times), side, side))
         return matrices
 
+    def _encode(self, value: Any, setting: Setting) -> Encoded:
+        matrices = self._matrices(value, setting)
+        return encode_rows(matrices, setting, {"first_dtype": matrices.dtype.name})
+
     def _blank(self, count: int, size: tuple[int, int], items: dict[str, Any]) -> np.ndarray:
         # Not zeros, which would fail any code that inverts a whole batch.
         return np.tile(np.eye(self._side, dtype=items.get("first_dtype", "float64")), (count, 1, 1))
@@ -75,11 +79,9 @@ class Intrinsics(_Matrices):
     _series = IntrinsicsSeries
     _side = 3
 
-    def _encode(self, value: Any, setting: Setting) -> Encoded:
-        matrices = self._matrices(value, setting)
-        if setting.scale != (1, 1):
-            matrices = _follow(matrices, np.diag([*setting.scale, 1.0]))
-        return encode_rows(matrices, setting, {"first_dtype": matrices.dtype.name})
+    def _matrices(self, value: Any, setting: Setting) -> np.ndarray:
+        matrices = super()._matrices(value, setting)
+        return matrices if setting.scale == (1, 1) else _follow(matrices, np.diag([*setting.scale, 1.0]))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -92,7 +94,3 @@ class Pose(_Matrices):
     _kind = "pose"
     _series = PoseSeries
     _side = 4
-
-    def _encode(self, value: Any, setting: Setting) -> Encoded:
-        matrices = self._matrices(value, setting)
-        return encode_rows(matrices, setting, {"first_dtype": matrices.dtype.name})
