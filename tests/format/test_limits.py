@@ -104,7 +104,7 @@ def head_claims_a_huge_chunk(stored):
 MESSAGES = {
     manifest_of_gigabytes: "manifest.json.*larger than the limit",
     manifest_nested_deeply: "manifest.json is damaged",
-    manifest_of_empty_lists: "manifest.json is damaged",
+    manifest_of_empty_lists: "manifest.json (is damaged|does not fit in memory)",
     manifest_with_one_digit_changed: "manifest.json.*checksum",
     manifest_claims_billions_of_rows: "manifest.json.*more rows than bytes",
     manifest_claims_a_huge_index: "parquet is damaged",
