@@ -28,7 +28,7 @@ def psnr_as_read(name: str, tool: Tool, reference: np.ndarray, side: int) -> flo
     request = Request((len(reference) - 2) // 7, 7, side)
     luma = rgb2ycbcr(tool.clip(request, 1))[..., :1]
     before, right, after = (media.psnr(luma, centre(reference[request.frames(i), ..., None], side)) for i in range(3))
-    if right < max(before, after, 24):
+    if right < max(before, after, 23):
         raise SystemExit(f"{name} returned other frames than it was asked for ({right:.1f} dB), so it is not timed")
     return right
 

@@ -94,6 +94,6 @@ def benchmark(args: argparse.Namespace, report: harness.Report) -> None:
 if __name__ == "__main__":
     parser = harness.arguments(__doc__)
     parser.add_argument("--kohakuclip", metavar="PYTHON", help="the command that starts a Python with KohakuClip")
-    parser.add_argument("--decibels", type=float, default=41.2, help="the luma PSNR; KohakuClip keeps its default")
+    parser.add_argument("--decibels", type=float, default=39.9, help="the luma PSNR; KohakuClip keeps its default")
     parser.add_argument("--plot", type=Path, default=Path("cost.png"), help="where to save the plot")
     harness.run(parser, benchmark)

@@ -1,7 +1,6 @@
 """Bytes and CPU of depth and masks beside a file a frame, and the cost of a clip with every field."""
 
 import argparse
-import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,6 +11,7 @@ import numpy as np
 
 import reelpack
 from benchmarks import harness, map_files
+from benchmarks.sizes import sample_bytes
 from benchmarks.timing import cpu_seconds, interleave
 
 OURS = "reelpack"
@@ -34,12 +34,6 @@ def packed(path: Path, fields: dict[str, reelpack.Field], values: dict) -> reelp
     return reelpack.open(path)
 
 
-def stored_bytes(dataset: Path) -> int:
-    """All that the one sample takes in its shard: frames, head, meta, and tar's headers and padding."""
-    with tarfile.open(next(dataset.glob("shards/*.tar"))) as shard:
-        return sum(tarfile.BLOCKSIZE * (1 + -(-member.size // tarfile.BLOCKSIZE)) for member in shard)
-
-
 def cpu_ms(works: dict, repeats: int) -> dict:
     runs = {name: lambda _, work=work: 1000 * cpu_seconds(work) for name, work in works.items()}
     return interleave(runs, repeats)
@@ -49,7 +43,7 @@ def measure(path: Path, field: reelpack.Field, files: list[Path], kinds: list[st
     """KB and CPU ms for the whole sample."""
     dataset = packed(path, {"map": field}, {"map": files})
     frames = dataset[0]["map"][:]
-    sizes = {OURS: stored_bytes(path) / 1000}
+    sizes = {OURS: sample_bytes(path) / 1000}
     works: dict[tuple, Callable] = {(OURS,): lambda: dataset[0]["map"][:]}
     for kind in kinds:
         if kind == "PNG" and frames.dtype.kind == "f":

@@ -11,6 +11,9 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 from skimage.metrics import structural_similarity
 
+# From black to white in video range. With the usual 255, every PSNR would be 1.3 dB above that of the RGB users get.
+LUMA_LEVELS = 219
+
 
 def ffmpeg(target: Path, *arguments: object) -> Path:
     """Make `target`, unless an earlier run did."""
@@ -55,12 +58,14 @@ def luma(frame: av.VideoFrame) -> np.ndarray:
 
 
 def psnr(a: np.ndarray, b: np.ndarray) -> float:
-    return float(10 * np.log10(255**2 / max(np.mean(np.square(a.astype(np.float32) - b), dtype=np.float64), 1e-10)))
+    error = np.mean(np.square(a.astype(np.float32) - b), dtype=np.float64)
+    return float(10 * np.log10(LUMA_LEVELS**2 / max(error, 1e-10)))
 
 
 def quality(files: Iterable[bytes], reference: np.ndarray, ssim_step: int) -> dict[str, float]:
     """Luma PSNR of the error over all frames, and the mean SSIM of every `ssim_step`-th."""
     planes = np.stack([luma(frame) for frame in decode(files)])
     pairs = zip(planes[::ssim_step], reference[::ssim_step], strict=True)
-    ssim = [structural_similarity(*pair, gaussian_weights=True, use_sample_covariance=False) for pair in pairs]
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": LUMA_LEVELS}
+    ssim = [structural_similarity(*pair, **options) for pair in pairs]
     return {"luma PSNR": psnr(planes, reference), "SSIM": float(np.mean(ssim))}

@@ -11,8 +11,8 @@ import reelpack
 from benchmarks import harness, media
 from benchmarks.memory import write_one
 from benchmarks.remote import THIS_PYTHON, Remote
+from benchmarks.sizes import folder_bytes
 from benchmarks.timing import cpu_seconds, interleave
-from benchmarks.tools import folder_bytes
 
 OURS, COMMAND, PEER = "reelpack.create", "reelpack pack, with start-up", "TFDS Video"
 

@@ -26,7 +26,7 @@ class Tool(ABC):
 
     @abstractmethod
     def stored_bytes(self) -> int:
-        """All that it keeps, indexes included."""
+        """All that it keeps for this video, with its tables and padding."""
 
     @abstractmethod
     def files(self) -> list[bytes]:

@@ -13,11 +13,8 @@ from torchcodec.decoders import VideoDecoder
 
 import reelpack
 from benchmarks import media
+from benchmarks.sizes import sample_bytes
 from benchmarks.tool import Read, Request, Tool, centre
-
-
-def folder_bytes(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 class Reelpack(Tool):
@@ -27,7 +24,7 @@ class Reelpack(Tool):
             out.add("clip", {"rgb": source})
 
     def stored_bytes(self) -> int:
-        return folder_bytes(self._path)
+        return sample_bytes(self._path)
 
     def files(self) -> list[bytes]:
         [shard] = self._path.glob("shards/*.tar")
