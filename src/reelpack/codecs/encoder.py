@@ -13,8 +13,8 @@ from av.video.frame import PictureType
 
 from reelpack import clocks
 from reelpack.codecs.container import Timed
+from reelpack.codecs.converter import Converter
 from reelpack.codecs.filters import BT601, FULL, Colour
-from reelpack.codecs.frames import Converter
 from reelpack.errors import InputError
 from reelpack.geometry import Grid
 
@@ -46,21 +46,20 @@ def fast(crf: float | None = None) -> Encoding:
     Groups are open: the last B-frames lean on the next keyframe. A closed group would end in an anchor right beside
     that keyframe, which costs bytes and a decode and adds nothing.
     """
-    layout = _x264(24, "open-gop=1:bframes=11:b-pyramid=none:b-adapt=0:ref=1:rc-lookahead=24")
-    options = {
-        "preset": "veryfast",
-        "tune": "fastdecode",
-        "crf": str(22 if crf is None else crf),
-        "x264-params": layout,
-    }
-    return Encoding("libx264", "yuv420p", options)
+    layout = "open-gop=1:bframes=11:b-pyramid=none:b-adapt=0:ref=1:rc-lookahead=24"
+    # Whole blocks, chosen by their true cost, decode faster than split ones. A plainer motion search pays for that.
+    search = "partitions=i8x8,i4x4:subme=7:psy=0:me=dia:chroma-me=0"
+    # By default x264 favours what stands still, and leaves blocks on what moves.
+    parameters = _x264(24, layout, search, "qcomp=0.75")
+    options = {"preset": "veryfast", "tune": "fastdecode", "crf": str(23 if crf is None else crf)}
+    return Encoding("libx264", "yuv420p", options | {"x264-params": parameters})
 
 
 def compact(crf: float | None = None) -> Encoding:
-    """Twice the group of `fast`, with all of H.264's tools. It keeps detail rather than imitating grain (`psy=0`)."""
-    layout = "open-gop=1:bframes=15:b-pyramid=normal:b-adapt=0:ref=3:rc-lookahead=48:weightp=0:weightb=0"
-    search = "subme=10:trellis=2:me=umh:psy=0:aq-strength=0.5"
-    options = {"preset": "slow", "crf": str(23.5 if crf is None else crf), "x264-params": _x264(48, layout, search)}
+    """Longer groups than `fast`, with all of H.264's tools. It keeps detail rather than imitating grain (`psy=0`)."""
+    layout = "open-gop=1:bframes=15:b-pyramid=normal:b-adapt=0:ref=2:rc-lookahead=32:weightp=0:weightb=0"
+    search = "subme=10:trellis=2:me=umh:direct=spatial:psy=0:aq-strength=0.5"
+    options = {"preset": "slow", "crf": str(23.5 if crf is None else crf), "x264-params": _x264(32, layout, search)}
     return Encoding("libx264", "yuv420p", options)
 
 
