@@ -57,6 +57,21 @@ class MissingExtraError(Error, ImportError):
     """A feature needs an optional package."""
 
 
+class WorkerLostError(Error, RuntimeError):
+    """A worker process died."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """Stored data claims more than this process may have. It may be sound, so a loader must not skip it."""
+
+
+def too_large(subject: object, error: MemoryError) -> OutOfMemoryError:
+    cause = f" ({error})" if str(error) else ""
+    return OutOfMemoryError(
+        f"{subject} does not fit in memory{cause}; read less at a time or, if it should be small, run `reelpack verify`"
+    )
+
+
 @contextmanager
 def naming(subject: object) -> Iterator[None]:
     """Put `subject` before the message of any reelpack error raised inside."""

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 import reelpack
-from reelpack.cli.output import EXIT_INCOMPLETE, DatasetArgument, count_text, say
+from reelpack.cli.output import EXIT_INCOMPLETE, DatasetArgument, count_text, say, say_troubles, stoppable
 
 if TYPE_CHECKING:
     from reelpack.convert.conversion import ConversionReport
@@ -15,12 +15,8 @@ Workers = Annotated[int | None, Option(help="Videos at once; by default enough f
 
 
 def _finish(report: "ConversionReport", noun: str, output: str) -> None:
-    for name, cause in report.skipped.items():
-        say(f"skipped {name}: {cause}", error=True)
-    for warning in report.warnings:
-        say(f"warning: {warning}", error=True)
     notes = [f"{report.already_written:,} already there"] if report.already_written else []
-    notes += [f"{len(report.skipped):,} skipped", count_text(len(report.warnings), "warning")]
+    notes.append(say_troubles(report.skipped, report.warnings))
     say(f"Wrote {count_text(report.written, noun)} to {output}; {', '.join(notes)}.")
     if report.skipped:
         raise typer.Exit(EXIT_INCOMPLETE)
@@ -43,7 +39,7 @@ def trajectories(
 
     Run again, it writes only what is missing. Exits 3 if it had to skip something.
     """
-    try:
+    with stoppable("The files that were written are whole; the same command writes the rest."):
         report = reelpack.trajectories(
             source,
             output,
@@ -55,9 +51,6 @@ def trajectories(
             crops=crops,
             workers=workers,
         )
-    except KeyboardInterrupt:
-        say("Stopped. The files that were written are whole; the same command writes the rest.", error=True)
-        raise typer.Exit(130) from None
     _finish(report, "record file", output)
 
 

@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -24,6 +26,28 @@ def say(line: str = "", *, error: bool = False) -> None:
 
 def warn(text: object) -> None:
     say(f"warning: {text}", error=True)
+
+
+def say_troubles(skipped: Mapping[str, str], warnings: list[str]) -> str:
+    """Print each, and give their counts for the summary."""
+    for name, cause in skipped.items():
+        say(f"skipped {name}: {cause}", error=True)
+    for warning in warnings:
+        warn(warning)
+    return f"{len(skipped):,} skipped, {count_text(len(warnings), 'warning')}"
+
+
+@contextmanager
+def stoppable(advice: str) -> Iterator[None]:
+    """Answer Ctrl-C with `advice`."""
+    try:
+        yield
+    except (KeyboardInterrupt, RuntimeError) as error:
+        # Python 3.11 wraps a Ctrl-C that strikes while an import defines a class.
+        if isinstance(error, RuntimeError) and not isinstance(error.__cause__, KeyboardInterrupt):
+            raise
+        say(f"Stopped. {advice}", error=True)
+        raise typer.Exit(130) from None
 
 
 def size_text(size: float) -> str:

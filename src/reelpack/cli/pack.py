@@ -7,7 +7,7 @@ from typer import Option
 
 import reelpack
 from reelpack.cli.cluster import executor_at
-from reelpack.cli.output import EXIT_INCOMPLETE, count_text, say, size_text, warn
+from reelpack.cli.output import EXIT_INCOMPLETE, count_text, say, say_troubles, size_text, stoppable
 
 if TYPE_CHECKING:
     from reelpack.packing.run import PackReport
@@ -19,15 +19,11 @@ _FORMATS = (
 
 
 def say_report(report: "PackReport", dataset: str) -> None:
-    for key, cause in report.skipped.items():
-        say(f"skipped {key}: {cause}", error=True)
     for key in report.changed:
         say(f"changed {key}: the source is not the one that was packed; delete the sample to pack it anew", error=True)
-    for warning in report.warnings:
-        warn(warning)
     notes = [f"{report.already_packed:,} already there"] if report.already_packed else []
     notes += [f"{len(report.changed):,} changed at the source"] if report.changed else []
-    notes += [f"{len(report.skipped):,} skipped", count_text(len(report.warnings), "warning")]
+    notes.append(say_troubles(report.skipped, report.warnings))
     say(
         f"Packed {count_text(report.packed, 'sample')} into {dataset}: "
         f"{size_text(report.bytes_in)} in, {size_text(report.bytes_out)} out; {', '.join(notes)}."
@@ -55,31 +51,25 @@ def pack(
 
     Run again, it packs only what is missing. Exits 3 if it had to skip a source.
     """
-    try:
-        with executor_at(cluster) as executor:
-            report = reelpack.pack(
-                sources,
-                output,
-                format=format,
-                short_side=short_side,
-                profile=profile,
-                fps=fps,
-                crf=crf,
-                quality=quality,
-                stream=stream,
-                image_fps=image_fps,
-                meta=meta,
-                meta_key=meta_key,
-                root=root,
-                workers=workers,
-                executor=executor,
-            )
-    except (KeyboardInterrupt, RuntimeError) as error:
-        # Python 3.11 wraps a Ctrl-C that strikes while an import defines a class.
-        if isinstance(error, RuntimeError) and not isinstance(error.__cause__, KeyboardInterrupt):
-            raise
-        say("Stopped. What was committed is whole; the same command packs the rest.", error=True)
-        raise typer.Exit(130) from None
+    advice = "What was committed is whole; the same command packs the rest."
+    with stoppable(advice), executor_at(cluster) as executor:
+        report = reelpack.pack(
+            sources,
+            output,
+            format=format,
+            short_side=short_side,
+            profile=profile,
+            fps=fps,
+            crf=crf,
+            quality=quality,
+            stream=stream,
+            image_fps=image_fps,
+            meta=meta,
+            meta_key=meta_key,
+            root=root,
+            workers=workers,
+            executor=executor,
+        )
     say_report(report, output)
     if report.skipped:
         raise typer.Exit(EXIT_INCOMPLETE)

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 from reelpack.errors import DamagedError, InputError, NotFoundError
 from reelpack.progress import progress_bar
-from reelpack.workers import LocalWorkers, run_in_order
+from reelpack.workers import run_in_order
 
 # These say that one sample is unusable. Any other error would strike the next one too, and ends the run.
 BAD_SAMPLE = (InputError, DamagedError, NotFoundError)
@@ -16,7 +16,7 @@ _TASKS_PER_WORKER = 16
 _LARGEST_TASK = 64
 
 
-@dataclass
+@dataclass(kw_only=True)
 class ConversionReport:
     """What `reelpack.trajectories` or `reelpack.export` did."""
 
@@ -67,11 +67,10 @@ def convert_all(
     step = max(1, min(_LARGEST_TASK, len(jobs) // (workers * _TASKS_PER_WORKER)))
     groups: Iterable[Sequence[Job]] = (jobs[start : start + step] for start in range(0, len(jobs), step))
     results: dict[str, Result] = {}
-    with LocalWorkers() as pool, progress_bar(label, len(jobs), progress) as advance:
+    with progress_bar(label, len(jobs), progress) as advance:
         outcomes = run_in_order(
             partial(_work, convert),
             groups,
-            executor=pool,
             in_flight=workers,
             on_crash=_crashed,
             on_done=lambda done: advance(len(done)),

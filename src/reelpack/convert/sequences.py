@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from reelpack.convert.folders import Folder, way_down
@@ -12,21 +12,13 @@ from reelpack.errors import InputError
 from reelpack.storage import Location, Stat
 
 
-@dataclass(frozen=True)
-class LabelledJob(Job):
-    """A job that reads more than `source`. All of it counts when a rerun asks whether the source has changed."""
-
-    inputs: tuple[Location, ...] = ()  # files, and folders that stand for their own files
-    carried: bytes = b""  # its share of a file that holds the labels of many samples
-
-
 def sequence_job(
     sequence: Location,
     load: Callable[[], Draft],
     inputs: Iterable[Folder | Location | None],
     meta: Mapping[str, object],
     carried: bytes = b"",
-) -> LabelledJob:
+) -> Job:
     """Keyed by the sequence's name. Meta that is None is left out."""
     locations, stats = list[Location](), list[Stat]()
     for item in inputs:
@@ -38,7 +30,7 @@ def sequence_job(
             stats.append(stat)
     size, modified = sum(stat.size for stat in stats), max((stat.modified for stat in stats), default=0.0)
     known = {name: value for name, value in meta.items() if value is not None}
-    return LabelledJob(
+    return Job(
         sequence.name, load, sequence, Stat(size + len(carried), modified, True), known, tuple(locations), carried
     )
 
@@ -47,7 +39,7 @@ def fail(cause: str) -> Draft:
     raise InputError(cause)
 
 
-def failed_job(sequence: Location, cause: object) -> LabelledJob:
+def failed_job(sequence: Location, cause: object) -> Job:
     """A sequence that is already known to be unusable, to be reported among the skipped."""
     return sequence_job(sequence, partial(fail, str(cause)), [], {})
 

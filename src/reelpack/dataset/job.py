@@ -17,3 +17,6 @@ class Job:
     source: Location  # the file or folder that the frames come from, for messages and to notice a change
     stat: Stat  # of `source`; for a folder, its files' total size and latest change
     meta: Mapping[str, Any] = field(default_factory=dict)  # goes over the draft's own
+    # For a job that reads more than its pictures: all that counts when a rerun asks whether the source has changed.
+    inputs: tuple[Location, ...] | None = None  # files, and folders that stand for their own files
+    carried: bytes = b""  # its share of a file that holds the labels of many samples

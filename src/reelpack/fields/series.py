@@ -10,11 +10,10 @@ import av
 import numpy as np
 
 from reelpack import clocks, limits
-from reelpack.errors import DamagedError, Error, InputError, NotFoundError, naming
+from reelpack.errors import DamagedError, Error, InputError, NotFoundError, naming, too_large
 from reelpack.fields.indexing import is_one, positions, split
 from reelpack.fields.rows import number_type
 from reelpack.geometry import Grid, View, check_frame_size
-from reelpack.layout.memory import too_large
 from reelpack.layout.stored import StoredField
 
 # Gives the memory for a clip's field, which may be a slice of a batch.

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from reelpack import limits
-from reelpack.errors import DamagedError, InputError, NotFoundError, VersionError
+from reelpack.errors import DamagedError, InputError, NotFoundError, VersionError, too_large
 from reelpack.layout import meta
-from reelpack.layout.memory import too_large
 from reelpack.options import listing
 from reelpack.storage import Location
 from reelpack.storage.base import version_of

@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reelpack import limits
-from reelpack.errors import DamagedError, Error, NotFoundError
+from reelpack.errors import DamagedError, Error, NotFoundError, too_large
 from reelpack.layout import columns, meta
 from reelpack.layout.manifest import Segment
-from reelpack.layout.memory import too_large
 from reelpack.storage import Location
 from reelpack.storage.remote import RangeFile
 

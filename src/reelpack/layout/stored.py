@@ -13,7 +13,7 @@ from reelpack.layout.head import Head
 from reelpack.layout.part import tar_of
 from reelpack.layout.record import BLOCK, padded
 from reelpack.storage import Location
-from reelpack.storage.remote import read_off_turn
+from reelpack.storage.turns import read_off_turn
 
 # Unwanted bytes between two chunks are read along if that is cheaper than another request.
 _LOCAL_GAP, _REMOTE_GAP = 32 << 10, 2 << 20

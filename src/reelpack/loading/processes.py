@@ -9,10 +9,11 @@ from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from itertools import islice
 from typing import Any
 
+from reelpack.errors import WorkerLostError
 from reelpack.loading import shared
 from reelpack.loading.batches import Batches, Filled
 from reelpack.loading.threads import read_ahead
-from reelpack.workers import WorkerLostError, become_worker
+from reelpack.workers import become_worker
 
 _work: tuple[Batches, int]  # in a worker: what it reads, and on how many threads
 

@@ -9,7 +9,7 @@ from threading import Semaphore
 
 from reelpack.dataset.batch import BatchMemory
 from reelpack.loading.batches import Batches, Filled, Slot
-from reelpack.storage.remote import taking_turns
+from reelpack.storage.turns import taking_turns
 
 _REQUESTS_PER_THREAD, _MOST_REQUESTS = 24, 96
 

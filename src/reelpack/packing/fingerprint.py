@@ -5,13 +5,12 @@ import zlib
 from reelpack.codecs.images import IMAGE_SUFFIXES
 from reelpack.codecs.inputs import files_in
 from reelpack.convert.folders import Folder
-from reelpack.convert.sequences import LabelledJob
 from reelpack.dataset.job import Job
 from reelpack.storage import Location
 
 
 def _files(job: Job) -> list[Location]:
-    if isinstance(job, LabelledJob):
+    if job.inputs is not None:
         return [file for own in job.inputs for file in (Folder(own).files([""]) if not own.is_file() else [own])]
     return files_in(job.source, IMAGE_SUFFIXES) if job.stat.is_folder else [job.source]
 
@@ -19,7 +18,7 @@ def _files(job: Job) -> list[Location]:
 def _checksum(job: Job) -> str:
     if job.source.remote:  # It would be a second download.
         return ""
-    checksum = zlib.crc32(job.carried) if isinstance(job, LabelledJob) else 0
+    checksum = zlib.crc32(job.carried)
     for path in _files(job):
         with path.open() as file:
             while block := file.read(1 << 20):

@@ -15,18 +15,12 @@ from functools import partial
 from multiprocessing import resource_tracker
 from typing import Any, TypeVar
 
-from reelpack.errors import Error
-
 Result = TypeVar("Result")
 
 
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class WorkerLostError(Error, RuntimeError):
-    """A worker process died."""
 
 
 def become_worker(parent: int) -> None:

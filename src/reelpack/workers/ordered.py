@@ -16,7 +16,8 @@ from functools import partial
 from itertools import islice
 from typing import Generic, TypeVar
 
-from reelpack.workers.local import LocalWorkers, WorkerLostError, cores
+from reelpack.errors import WorkerLostError
+from reelpack.workers.local import LocalWorkers, cores
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
