@@ -7,7 +7,7 @@ import av
 import numpy as np
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
-from reelpack.codecs.packets import PacketTable, SideData
+from reelpack.codecs.packets import PacketTable
 from reelpack.codecs.pool import Pool
 from reelpack.codecs.render import Renderer
 from reelpack.codecs.slots import slots_by_frame
@@ -20,25 +20,27 @@ Fetch = Callable[[list[int]], Sequence[Bytes]]
 _DECODERS: Pool[av.VideoCodecContext] = Pool()
 
 
-def _attach(packet: av.Packet, side_data: Iterable[SideData]) -> None:
-    for _, kind, data in side_data:
-        attachment = PacketSideData(packet_sidedata_type_from_literal(kind), len(data))  # type: ignore[arg-type,call-arg]
-        attachment.update(data)
-        packet.set_sidedata(attachment)
-
-
-def decode_run(table: PacketTable, packets: Iterable[tuple[int, Bytes]]) -> Iterator[av.VideoFrame]:
-    """The pictures of one run of numbered packets. A picture's `pts` is its packet's number."""
-    # Other people's streams can change a decoder for good, with parameter sets or version notes between pictures.
-    decoder = (table.own and _DECODERS.take(table.parameters)) or table.parameters.new_decoder()
+def as_packets(table: PacketTable, numbers: Iterable[int], chunks: Iterable[Bytes]) -> Iterator[av.Packet]:
+    """One run's packets, each with its number as its `pts`."""
     sent = -1
-    for number, data in packets:
+    for number, data in zip(numbers, chunks, strict=False):
         packet = av.Packet(len(data))  # allocated with the zeros after it that FFmpeg reads into
         packet.update(data)  # type: ignore[arg-type]
         packet.pts = number
-        if table.side_data:
-            _attach(packet, (item for item in table.side_data if sent < item.packet <= number))
-            sent = number
+        for since, kind, content in table.side_data:
+            if sent < since <= number:
+                attachment = PacketSideData(packet_sidedata_type_from_literal(kind), len(content))  # type: ignore[arg-type,call-arg]
+                attachment.update(content)
+                packet.set_sidedata(attachment)
+        sent = number
+        yield packet
+
+
+def decode_run(table: PacketTable, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    """The pictures of one run of packets. A picture's `pts` is its packet's."""
+    # Other people's streams can change a decoder for good, with parameter sets or version notes between pictures.
+    decoder = (table.own and _DECODERS.take(table.parameters)) or table.parameters.new_decoder()
+    for packet in packets:
         try:
             frames = decoder.decode(packet)
         except av.InvalidDataError:  # Pictures that lead an open keyframe lack their references.
@@ -59,9 +61,10 @@ def decode_frames(table: PacketTable, frames: np.ndarray, fetch: Fetch) -> Itera
         runs = table.plan(frames, skip=skip)
         data = iter(fetch([number for run in runs for number in run]))
         for run in runs:
-            for picture in decode_run(table, zip(run, data, strict=False)):
-                if picture.pts in missing:
-                    yield missing.pop(picture.pts), picture
+            # Made all at once, since each decode pushes Python's own code out of the processor's caches.
+            for picture in decode_run(table, list(as_packets(table, run, data))):
+                if (frame := missing.pop(picture.pts, None)) is not None:
+                    yield frame, picture
         if not missing:
             return
         frames = np.array(sorted(missing.values()))

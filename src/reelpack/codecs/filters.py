@@ -1,7 +1,7 @@
 """FFmpeg filter graphs, which do all turning, scaling and colour conversion of video."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import av
 import av.filter
@@ -105,11 +105,4 @@ class Chain:
         frame.colorspace, frame.color_range = self.layout.colour
         frame.color_trc = frame.color_primaries = UNSPECIFIED
         self._source.push(frame)
-        return cast(av.VideoFrame, self._sink.pull())
-
-
-def rgb_view(frame: av.VideoFrame) -> np.ndarray:
-    """An rgb24 frame's own memory as uint8 [H, W, 3]."""
-    plane = frame.planes[0]
-    rows = np.ndarray((plane.height, plane.width, 3), np.uint8, plane, 0, (abs(plane.line_size), 3, 1))  # type: ignore[arg-type]
-    return rows if plane.line_size > 0 else rows[::-1]
+        return self._sink.pull()  # type: ignore[return-value]

@@ -87,6 +87,8 @@ class PacketTable:
     side_data: list[SideData]
 
     def colour(self, frame: int) -> Colour:
+        if len(self.colours) == 1:
+            return self.colours[0][1]
         return self.colours[bisect_right(self.colours, frame, key=lambda run: run[0]) - 1][1]
 
     def plan(self, frames: np.ndarray, *, skip: bool = True) -> list[list[int]]:

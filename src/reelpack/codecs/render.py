@@ -5,8 +5,9 @@ from typing import Self
 
 import av
 import numpy as np
+from av.video.plane import VideoPlane
 
-from reelpack.codecs.filters import Chain, Colour, Layout, Orientation, Step, rgb_view
+from reelpack.codecs.filters import Chain, Colour, Layout, Orientation, Step
 from reelpack.codecs.pool import Pool
 from reelpack.geometry import Size, Window
 
@@ -14,14 +15,14 @@ _CHAINS: Pool[Chain] = Pool()
 # FFmpeg converts these pixel by pixel, so a crop before converting gives the same values as one after.
 _PLAIN = ("yuv420p", "yuvj420p")
 _TO_RGB: list[Step] = [("scale", "flags=bilinear"), ("format", "rgb24")]
-_ALL = (slice(None), slice(None))
+_BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True, slots=True)
 class _Recipe:
     steps: tuple[Step, ...]
-    corner: tuple[int, int]
-    keep: tuple[slice, slice] = _ALL
+    corner: tuple[int, int]  # left and top of the crop among the steps
+    margin: tuple[int, int] = (0, 0)  # the columns and rows that the steps leave before the window
 
 
 def _crop(width: int, height: int) -> Step:
@@ -51,7 +52,7 @@ def _recipe(layout: Layout, interlaced: bool, coded: Size, orientation: Orientat
         before, above, after, below = left % 2, top % 2, (left + width) % 2, (top + height) % 2
         skip = after if window.flip else before
         steps = (_crop(before + width + after, above + height + below), *flip, *_TO_RGB)
-        return _Recipe(steps, (left - before, top - above), (slice(above, above + height), slice(skip, skip + width)))
+        return _Recipe(steps, (left - before, top - above), (skip, above))
 
     convert = [("scale", f"{coded[1]}:{coded[0]}:flags=bilinear:interl=-1"), ("format", "rgb24")]
     return _Recipe((*convert, *orientation.steps(), _crop(width, height), *flip), (left, top))
@@ -65,6 +66,7 @@ class Renderer:
 
     def __init__(self, coded: Size, orientation: Orientation, window: Window) -> None:
         self._coded, self._orientation, self._window = coded, orientation, window
+        self._shape = (*window.size, 3)
         self._seen: tuple[object, ...] = ()
         self._chain: Chain | None = None
         self._recipe = _Recipe((), (0, 0))
@@ -90,4 +92,8 @@ class Renderer:
             self._chain = _CHAINS.take((layout, self._recipe.steps)) or Chain(layout, self._recipe.steps)
             self._chain.move_crop(*self._recipe.corner)
             self._seen = seen
-        return rgb_view(self._chain(frame))[self._recipe.keep]
+        plane = VideoPlane(self._chain(frame), 0)
+        row, (columns, rows) = plane.line_size, self._recipe.margin
+        # After a flip from top to bottom, the first row lies last.
+        first = (rows if row > 0 else rows + 1 - plane.height) * row + 3 * columns
+        return np.ndarray(self._shape, _BYTE, plane, first, (row, 3, 1))  # type: ignore[arg-type]

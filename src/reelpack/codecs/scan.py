@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from reelpack.codecs.container import VideoFile, open_container
-from reelpack.codecs.decoder import decode_run
+from reelpack.codecs.decoder import as_packets, decode_run
 from reelpack.codecs.encoder import Mp4
 from reelpack.codecs.filters import Colour, Orientation
 from reelpack.codecs.frames import upright_grid
@@ -90,16 +90,17 @@ def _reproduces(scanned: Scanned, fingerprints: list[int], entry: int, frames: r
     holders = table.packet[frames.start : frames.stop]
     expected = dict(zip(holders.tolist(), fingerprints[frames.start : frames.stop], strict=True))
     first, last = int(holders[0]), int(holders.max())
+    run = range(entry, last + 1 + bool(table.flags[last] & CONTINUED))
 
-    def packets() -> Iterator[tuple[int, memoryview]]:
-        for number in range(entry, last + 1 + bool(table.flags[last] & CONTINUED)):
+    def chunks() -> Iterator[memoryview]:
+        for number in run:
             if number > first + _PATIENCE and first in expected:
                 return
             offset, size = scanned.spans[number].tolist()
-            yield number, view[offset : offset + size]
+            yield view[offset : offset + size]
 
     try:
-        for picture in decode_run(table, packets()):
+        for picture in decode_run(table, as_packets(table, run, chunks())):
             if picture.pts in expected and expected.pop(picture.pts) != fingerprint(picture):
                 return False
     except av.FFmpegError:
