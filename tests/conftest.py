@@ -29,6 +29,10 @@ os.environ.update(
 )
 
 
+def pytest_unconfigure():
+    _UNANSWERED.close()
+
+
 @pytest.fixture
 def unanswered_address():
     return _UNANSWERED_ADDRESS
