@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import mmap
 import random
 import shutil
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -16,7 +18,7 @@ import reelpack
 from benchmarks import harness, media
 from benchmarks.memory import BATCH, LENGTH, SIZE, STRIDE, training_loader
 from benchmarks.remote import THIS_PYTHON, Remote
-from benchmarks.timing import interleave, wall_seconds
+from benchmarks.timing import cpu_seconds, interleave, wall_seconds
 from benchmarks.tools import open_torchcodec
 
 SHORT_SIDES = (240, 256, 288, 360)
@@ -52,9 +54,14 @@ def mixed_videos(args: argparse.Namespace, count: int) -> list[Path]:
     return [shutil.copyfile(next(kinds), folder / f"{number:04}.mp4") for number in range(count)]
 
 
+def epoch(loader: Iterable) -> None:
+    """Touches every page of each batch, since memory from a worker is mapped only then."""
+    for batch in loader:
+        np.asarray(batch["rgb"] if isinstance(batch, dict) else batch).reshape(-1)[:: mmap.PAGESIZE].max()
+
+
 def clips_a_second(loader: Iterable, _repeat: int) -> float:
-    """Over one epoch."""
-    return len(loader) * BATCH / wall_seconds(lambda: [None for _ in loader])
+    return len(loader) * BATCH / wall_seconds(lambda: epoch(loader))
 
 
 def benchmark(args: argparse.Namespace, report: harness.Report) -> None:
@@ -68,6 +75,8 @@ def benchmark(args: argparse.Namespace, report: harness.Report) -> None:
         warm_up(0)
     rates = interleave(runs, 1 if args.quick else 3)
     report.table(f"{len(paths):,} videos", {name: {"clips a second": rate} for name, rate in rates.items()})
+    own = 1000 * cpu_seconds(lambda: epoch(loaders[WORKERS])) / (len(loaders[WORKERS]) * BATCH)
+    report.table("With workers", {"the loop's own process": {"CPU ms a clip": own}})
 
     step = 200 if args.quick else 4000
     with closing(Remote(THIS_PYTHON, "benchmarks.memory:Reading", dataset)) as reading:
