@@ -55,12 +55,15 @@ KINDS = {
 
 
 def check(folder, source, profile, expected, times=None, copy_error=0):
-    """Every frame, read alone in random order, is `expected`'s."""
+    """Every frame, read alone in random order or with others, is `expected`'s."""
     video = packed(folder / "d", source, profile=profile)
     assert video.shape == expected.shape
     for number in np.random.default_rng(0).permutation(len(video)):
         # Neighbouring frames differ by more than 10.
         assert distance(video[number], expected[number]) <= (copy_error if profile == "copy" else 10), number
+    alone = np.stack([video[number] for number in range(len(video))])
+    for together in (slice(None), slice(3, None, 2), slice(None, None, -7)):
+        assert np.array_equal(video[together], alone[together])
     if times is not None:
         np.testing.assert_allclose(video.times, times, atol=1e-3)
     return video

@@ -55,19 +55,19 @@ def decode_run(table: PacketTable, packets: Iterable[av.Packet]) -> Iterator[av.
 
 def decode_frames(table: PacketTable, frames: np.ndarray, fetch: Fetch) -> Iterator[tuple[int, av.VideoFrame]]:
     """Each of `frames` (sorted, distinct) once, with its number. `fetch` gives packets' bytes by number."""
-    missing = dict(zip(table.packet[frames].tolist(), frames.tolist(), strict=True))
     # A decoder that guesses the display order may drop a picture when its neighbours are left out.
     for skip in (True, False):
         runs = table.plan(frames, skip=skip)
-        data = iter(fetch([number for run in runs for number in run]))
-        for run in runs:
+        numbers = sorted({number for run in runs for number in run.packets})
+        chunks = dict(zip(numbers, fetch(numbers), strict=True))
+        for packets, wanted in runs:
             # Made all at once, since each decode pushes Python's own code out of the processor's caches.
-            for picture in decode_run(table, list(as_packets(table, run, data))):
-                if (frame := missing.pop(picture.pts, None)) is not None:
-                    yield frame, picture
-        if not missing:
+            for picture in decode_run(table, list(as_packets(table, packets, map(chunks.__getitem__, packets)))):
+                if picture.pts in wanted:
+                    yield wanted.pop(picture.pts), picture
+        if not (missing := sorted(frame for run in runs for frame in run.frames.values())):
             return
-        frames = np.array(sorted(missing.values()))
+        frames = np.array(missing)
     raise DamagedError(f"frame {frames[0]} did not come out of the decoder")
 
 

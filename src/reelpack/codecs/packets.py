@@ -67,6 +67,13 @@ class SideData(NamedTuple):
     data: bytes
 
 
+class Run(NamedTuple):
+    """What goes to one decoder, from its starting state. Other pictures that come out may lack their references."""
+
+    packets: list[int]
+    frames: dict[int, int]  # the frames to take from it, by their packet
+
+
 def _text(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
@@ -91,24 +98,27 @@ class PacketTable:
             return self.colours[0][1]
         return self.colours[bisect_right(self.colours, frame, key=lambda run: run[0]) - 1][1]
 
-    def plan(self, frames: np.ndarray, *, skip: bool = True) -> list[list[int]]:
-        """The packets to send for `frames` (sorted), as runs that each go to a decoder in its starting state."""
+    def plan(self, frames: np.ndarray, *, skip: bool = True) -> list[Run]:
+        """How to decode `frames` (sorted). With `skip`, packets that nothing needs are left out."""
         entries = self.entry_packet[self.entry_frame.searchsorted(frames, "right") - 1].tolist()
         packets = self.packet[frames].tolist()
-        ends: dict[int, int] = {}
-        for entry, packet in zip(entries, packets, strict=True):
-            if packet > ends.get(entry, -1):
-                ends[entry] = packet
-        wanted, reached = set(packets), -2
-        runs: list[list[int]] = []
-        for entry, end in ends.items():
+        served: dict[int, dict[int, int]] = {}
+        for entry, packet, frame in zip(entries, packets, frames.tolist(), strict=True):
+            served.setdefault(entry, {})[packet] = frame
+        wanted, reached = set(packets), -1
+        runs: list[Run] = []
+        for entry, own_frames in served.items():
+            end = max(own_frames)
             end += bool(self.flags[end] & CONTINUED)
-            # A run may go on to the next entry only if it misses nothing on the way that later pictures refer to.
-            if not runs or (entry > reached + 1 and (self.flags[reached + 1 : entry] & NEEDED).any()):
-                runs.append([])
+            # In other people's streams an entry is proven for a new decoder only. In ours a run goes on to the next
+            # entry, unless it would miss something on the way that later pictures refer to.
+            if not (runs and self.own) or (entry > reached + 1 and (self.flags[reached + 1 : entry] & NEEDED).any()):
+                runs.append(Run([], {}))
+                reached = -1
             start = max(entry, reached + 1)
             flags = enumerate(self.flags[start : end + 1].tolist(), start)
-            runs[-1] += [number for number, flag in flags if flag & NEEDED or number in wanted or not skip]
+            runs[-1].packets.extend([at for at, flag in flags if flag & NEEDED or at in wanted or not skip])
+            runs[-1].frames.update(own_frames)
             reached = max(reached, end)
         return runs
 

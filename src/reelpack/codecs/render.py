@@ -14,6 +14,7 @@ from reelpack.geometry import Size, Window
 _CHAINS: Pool[Chain] = Pool()
 # FFmpeg converts these pixel by pixel, so a crop before converting gives the same values as one after.
 _PLAIN = ("yuv420p", "yuvj420p")
+_NARROWEST = 16  # FFmpeg 9 converts a narrower picture another way, which rounds differently.
 _TO_RGB: list[Step] = [("scale", "flags=bilinear"), ("format", "rgb24")]
 _BYTE = np.dtype(np.uint8)
 
@@ -47,7 +48,8 @@ def _recipe(layout: Layout, interlaced: bool, coded: Size, orientation: Orientat
         last = [("format", layout.format), *flip, *_TO_RGB] if stay else [("format", "rgb24"), *flip]
         return _Recipe((*first, *orientation.steps(), _crop(width, height), *scale, *last), (left, top))
 
-    if plain and same_size and not (interlaced or any(orientation) or layout.width % 2 or layout.height % 2):
+    awkward = interlaced or any(orientation) or layout.width % 2 or layout.height % 2 or width < _NARROWEST
+    if plain and same_size and not awkward:
         # Chroma covers 2x2 pixels: convert the even rectangle around the crop, and trim it in the copy.
         before, above, after, below = left % 2, top % 2, (left + width) % 2, (top + height) % 2
         skip = after if window.flip else before
