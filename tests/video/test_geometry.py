@@ -65,7 +65,7 @@ def test_pixels_lie_where_the_transform_says(dataset, size):
             assert distance(clip["rgb"][0], through(transform, dataset[clip["key"]]["rgb"][0], size)) < 2.5
 
 
-@pytest.mark.parametrize("side", [31, 32])
+@pytest.mark.parametrize("side", [6, 31, 32])
 @pytest.mark.parametrize("position", range(3))
 def test_an_unscaled_crop_is_exactly_a_slice(dataset, position, side):
     frame, parities = dataset[position]["rgb"][0], set()
