@@ -115,3 +115,31 @@ def test_a_killed_worker_is_an_error_and_the_next_loop_goes_on_and_workers_end_w
             break
         time.sleep(0.1)
     assert set(multiprocessing.active_children()) <= before
+
+
+@linux_only
+def test_a_worker_never_writes_to_a_file_that_took_an_envelopes_place(tmp_path):
+    envelope = shared.Envelope()
+    envelope.address.open().close()
+    with open(tmp_path / "checkpoint", "wb") as checkpoint:
+        os.dup2(checkpoint.fileno(), int(os.path.basename(envelope.address.path)))
+        with pytest.raises(FileNotFoundError):
+            envelope.address.open()
+
+
+def test_workers_drop_the_trainers_handler_for_sigterm(dataset):
+    before = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        items = dataset.map(lambda *_: signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
+        assert next(iter(reelpack.Loader(items, workers=1))).tolist() == [True]
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def test_a_forked_child_may_drop_a_loop_that_is_under_way(dataset):
+    batches = iter(reelpack.Loader(dataset.map(lambda *_: time.sleep(0.2) or 1), workers=1))
+    next(batches)
+    child = multiprocessing.get_context("fork").Process(target=batches.close, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0

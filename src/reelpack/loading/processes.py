@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 from collections import deque
 from collections.abc import Generator
@@ -22,16 +23,17 @@ def _start(parent: int, batches: Batches, threads: int) -> None:
     global _work
     _work = batches, threads
     become_worker(parent)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A trainer's own handler came with the fork.
     if torch := sys.modules.get("torch"):  # Its thread pool does not survive a fork, and a mapped function may use it.
         torch.set_num_threads(1)
 
 
-def _read(count: int, envelope: str | None) -> Any:
+def _read(count: int, envelope: shared.Address | None) -> Any:
     batches, threads = _work
     if envelope is None:
         [filled] = read_ahead(batches, range(count, count + 1), threads, 1)
         return filled
-    with open(envelope, "r+b", buffering=0) as file:
+    with envelope.open() as file:
         memory = shared.SharedMemory(len(batches.own_slots), file)
         [filled] = read_ahead(batches, range(count, count + 1), threads, 1, lambda _size: memory)
         return memory.pack(filled)
@@ -59,11 +61,11 @@ class Processes:
         return self._pool
 
     def read_ahead(self, counts: range) -> Generator[Filled, None, None]:
-        pool = self._running()
+        pool, process = self._running(), os.getpid()
 
         def start(count: int) -> tuple[shared.Envelope | None, Future[Any]]:
             envelope = self._envelopes.take() if shared.AVAILABLE else None
-            return envelope, pool.submit(_read, count, envelope.path if envelope else None)
+            return envelope, pool.submit(_read, count, envelope.address if envelope else None)
 
         waiting, started = iter(counts), deque[tuple[shared.Envelope | None, Future[Any]]]()
         try:
@@ -80,6 +82,6 @@ class Processes:
                 "a loader's worker died, perhaps for lack of memory; use fewer workers. The next loop starts new ones"
             ) from error
         finally:
-            # An envelope's path must stay its own until no worker can open it any more.
-            wait([future for _, future in started if not future.cancel()])
+            if os.getpid() == process:  # A forked child may collect this loop, and would wait for ever.
+                wait([future for _, future in started if not future.cancel()])
             started.clear()

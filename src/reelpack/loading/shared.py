@@ -12,7 +12,7 @@ import os
 import pickle
 import weakref
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,13 +42,28 @@ class _Unpickler(pickle.Unpickler):
         return np.frombuffer(self.memory, dtype, math.prod(shape), offset).reshape(shape)
 
 
+class Address(NamedTuple):
+    """How a worker finds an envelope."""
+
+    path: str
+    stat: os.stat_result
+
+    def open(self) -> io.FileIO:
+        """Once the loop has closed the envelope, the same path may lead to any file of the user's."""
+        file = io.FileIO(self.path, "r+")
+        if not os.path.samestat(os.fstat(file.fileno()), self.stat):
+            file.close()
+            raise FileNotFoundError("the loop no longer waits for this batch")
+        return file
+
+
 class Envelope:
-    """The loop's side. `path` is how a worker opens it, for as long as this object lives."""
+    """The loop's side."""
 
     def __init__(self) -> None:
         self._descriptor = os.memfd_create("reelpack")
         weakref.finalize(self, os.close, self._descriptor)
-        self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+        self.address = Address(f"/proc/{os.getpid()}/fd/{self._descriptor}", os.fstat(self._descriptor))
         self._memory: weakref.ref[mmap.mmap] | None = None
         self._forks = _forks
 
