@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -178,6 +179,29 @@ def test_odd_names_and_missing_parts_come_back_from_tfds(tmp_path):
     assert features["boxes"]["featuresDict"]["features"]["bbox"]["tensor"]["shape"]["dimensions"] == ["-1", "4"]
     report = reelpack.trajectories(tmp_path / "out", tmp_path / "records", workers=1)
     assert (report.written, report.skipped) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda origins: origins["features"].pop("times/rgb"), "reelpack.json.*no times for 'rgb'"),
+        (lambda origins: origins["meta"].update(n="other"), "reelpack.json.*form of meta 'n'"),
+        (lambda origins: origins["fields"]["rgb"].update(profile="quick"), "reelpack.json.*field 'rgb'.*'quick'"),
+        (lambda origins: origins["fields"]["a"].update(dtype="uint8"), "dtype is float32 but the field's is uint8"),
+    ],
+)
+def test_an_edited_account_of_an_export_loses_nothing_in_silence(tmp_path, edit, cause):
+    with reelpack.create(tmp_path / "d", {"a": reelpack.Array(dtype="float32"), "rgb": reelpack.Video()}) as out:
+        out.add("x", {"rgb": numbered(2), "a": np.full(2, 300.5, np.float32)}, meta={"n": 1})
+    reelpack.export(tmp_path / "d", tmp_path / "out", to="tfds", workers=1)
+    account = tmp_path / "out/reelpack.json"
+    edit(origins := json.loads(account.read_text()))
+    account.write_text(json.dumps(origins))
+    try:
+        said = reelpack.pack(tmp_path / "out", tmp_path / "again", format="tfds", workers=1).skipped["x"]
+    except reelpack.InputError as error:
+        said = str(error)
+    assert re.search(cause, said)
 
 
 def test_tfds_keeps_the_depth_scale_and_the_names_of_columns(mixed, tmp_path):

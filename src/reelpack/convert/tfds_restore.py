@@ -8,17 +8,24 @@ from typing import Any
 from reelpack.convert.structure import as_written_by
 from reelpack.convert.tfds_features import Example, Feature
 from reelpack.dataset.encode import Draft
+from reelpack.errors import DamagedError
 from reelpack.fields import from_options
 from reelpack.fields.array import Array
 from reelpack.fields.base import Field
 from reelpack.fields.boxes import Boxes
 from reelpack.fields.depth import Depth
 from reelpack.fields.video import Video
+from reelpack.options import check_choice, listing
 
 ORIGINS = "reelpack.json"
+_FORMS = ("plain", "empty if missing", "one or none", "json")
 
 
-def _to_pack(field: Field, video: Video) -> Field:
+def _to_pack(name: str, options: Any, video: Video) -> Field:
+    try:
+        field = from_options(name, options)
+    except DamagedError as error:
+        raise ValueError(f"field {name!r}: {error.__cause__}") from error
     if isinstance(field, Video):
         return replace(video, align=field.align, tolerance=field.tolerance)
     # Depth is rounded already, and a second rounding could pass its bound.
@@ -35,9 +42,13 @@ class Restorer:
     def __init__(self, origins: Any, features: Sequence[Feature], video: Video) -> None:
         by_name = {feature.name: feature for feature in features}
         with as_written_by("reelpack export"):
-            self.fields = {name: _to_pack(from_options(name, own), video) for name, own in origins["fields"].items()}
+            self.fields = {name: _to_pack(name, own, video) for name, own in origins["fields"].items()}
             self._forms = dict(origins["meta"])
             self._features = {tuple(path): by_name[name] for name, path in origins["features"].items()}
+            for name, form in self._forms.items():
+                check_choice(f"the form of meta {name!r}", form, _FORMS)
+            if untimed := [name for name in self.fields if ("times", name) not in self._features]:
+                raise ValueError(f"it names no times for {listing(untimed)}")
 
     def _value(self, name: str, found: dict[tuple[str, ...], Any]) -> Any:
         field = self.fields[name]
@@ -47,7 +58,8 @@ class Restorer:
             # A text column with no rows would pass for numbers.
             return {column: values for column, values in columns.items() if count or values.dtype != object}
         values = found[name,]
-        return values.astype(field.dtype) if isinstance(field, Array) and field.dtype else values
+        # TFDS has no uint32, so the export widens it.
+        return values.astype(field.dtype) if isinstance(field, Array) and field.dtype == "uint32" else values
 
     def draft(self, example: Example, split: str) -> Draft:
         found = {path: feature.value(example) for path, feature in self._features.items()}
