@@ -13,14 +13,27 @@ import typer
 
 import reelpack
 import reelpack.compat
+from reelpack import clocks
+from reelpack.buffers import encoding
 from reelpack.cli import app
+from reelpack.convert import exporting, formats
 from reelpack.dataset.items import Sampler
 from reelpack.dataset.mapped import Mapped
+from reelpack.fields import video
 from reelpack.fields.boxes import BoxesSeries
+from reelpack.packing import sources
 
 RELEASED = Path(__file__).with_name("public_surface.txt")
 # Users get these from calls, and never name them.
 RETURNED = {"Clips.sampler()": Sampler, "Dataset.map()": Mapped, "sample[boxes]": BoxesSeries}
+CHOICES = {
+    "profile": video.PROFILES,
+    "pack format": [*formats.NAMES, sources.PLAIN],
+    "export to": exporting._WRITERS,
+    "encode format": encoding._FORMATS,
+    "encode kind": encoding.KINDS,
+    "align": clocks.ALIGNMENTS,
+}
 PROTOCOLS = ("__len__", "__iter__", "__getitem__", "__contains__", "__enter__", "__array__")
 
 
@@ -63,6 +76,7 @@ def surface():
             yield from described(f"{module.__name__}.{name}", getattr(module, name))
     for name, kind in RETURNED.items():
         yield from members(name, kind)
+    yield from (f"{name}={value!r}" for name, values in CHOICES.items() for value in values)
     group = typer.main.get_command(app)
     for name, command in {"": group, **group.commands}.items():
         places = iter(range(9))

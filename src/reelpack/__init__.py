@@ -11,10 +11,12 @@ from reelpack.errors import (
     InputError,
     MissingExtraError,
     NotFoundError,
+    OutOfMemoryError,
     OutOfRangeError,
     StorageError,
     UnknownKeyError,
     VersionError,
+    WorkerLostError,
 )
 
 if TYPE_CHECKING:
@@ -66,6 +68,7 @@ __all__ = [
     "Mask",
     "MissingExtraError",
     "NotFoundError",
+    "OutOfMemoryError",
     "OutOfRangeError",
     "PackReport",
     "Pose",
@@ -75,6 +78,7 @@ __all__ = [
     "UnknownKeyError",
     "VersionError",
     "Video",
+    "WorkerLostError",
     "Writer",
     "clean",
     "create",

@@ -42,7 +42,7 @@ def _stop(worker: Any) -> None:
     """
     queue = worker._call_queue
     worker.shutdown(kill_workers=True)
-    if queue._thread is not None:
+    if queue is not None and queue._thread is not None:
         queue._thread.join(timeout=1)  # It may be stuck sending a task to the killed process.
 
 
