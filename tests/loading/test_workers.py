@@ -143,3 +143,22 @@ def test_a_forked_child_may_drop_a_loop_that_is_under_way(dataset):
     child.start()
     child.join(30)
     assert child.exitcode == 0
+
+
+@linux_only
+def test_keeping_many_batches_takes_few_file_descriptors(dataset):
+    clips = reelpack.Clips(dataset, length=8, step=1, size=64)
+    before = len(os.listdir("/proc/self/fd"))
+    kept = [batch["rgb"] for batch in reelpack.Loader(clips, workers=2)]
+    assert len(kept) > 200 and len(os.listdir("/proc/self/fd")) - before < 100
+    assert all(np.array_equal(own, batch["rgb"]) for own, batch in zip(kept, reelpack.Loader(clips), strict=True))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_set_epoch_begins_an_epoch_anew(dataset, workers):
+    loader = reelpack.Loader(reelpack.Clips(dataset, length=4), batch_size=2, workers=workers)
+    epochs = [list(map(summary, loader)) for _ in range(2)]
+    for epoch in (1, 0, 0):
+        next(iter(loader))
+        loader.set_epoch(epoch)
+        assert loader.epoch == epoch and list(map(summary, loader)) == epochs[epoch]

@@ -21,8 +21,8 @@ _MOST_DEFAULT_THREADS = 4
 class Loader:
     """Batches of clips as NumPy arrays, which `torch.from_numpy` takes without a copy.
 
-    Each loop runs to the end of the present epoch. The batches depend on the seed and the position alone, never on
-    threads, workers or timing.
+    Each loop runs to the end of the present epoch, and after a `break` the next one goes on from there. The batches
+    depend on the seed and the position alone, never on threads, workers or timing.
 
     Args:
         clips: `Clips`, or what `Dataset.map` returns.
@@ -86,6 +86,10 @@ class Loader:
     def epoch(self) -> int:
         """The epoch that the next batch belongs to, from 0."""
         return self._position // len(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop begin this epoch, from its first batch."""
+        self._position = whole("epoch", epoch, 0) * len(self)
 
     @property
     def skipped(self) -> dict[str, str]:

@@ -5,11 +5,13 @@ behind whoever is killed, and a container's small /dev/shm does not limit it. On
 batches travel through a pipe.
 """
 
+import ctypes
 import io
 import math
 import mmap
 import os
 import pickle
+import sys
 import weakref
 from collections import deque
 from typing import Any, NamedTuple
@@ -18,8 +20,11 @@ import numpy as np
 
 from reelpack.dataset.batch import BatchMemory
 
-AVAILABLE = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
+AVAILABLE = sys.platform == "linux" and os.path.isdir("/proc/self/fd")
 _SMALLEST_SHARED = 64 << 10
+# A mapping holds a file descriptor. While the user keeps this many batches, further ones are copied out.
+_MOST_MAPPED = 64
+_MAPPED: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 _Place = tuple[int, tuple[int, ...], np.dtype]  # an array's offset in the file, its shape and its dtype
 
@@ -34,12 +39,22 @@ def _count_fork() -> None:
 os.register_at_fork(before=_count_fork)
 
 
+def _new_file() -> int:
+    """`os.memfd_create`, which conda's builds of Python lack."""
+    close_on_exec = 1
+    if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(b"reelpack", close_on_exec)) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return descriptor
+
+
 class _Unpickler(pickle.Unpickler):
     memory: mmap.mmap
+    copies = False
 
     def persistent_load(self, place: _Place) -> np.ndarray:
         offset, shape, dtype = place
-        return np.frombuffer(self.memory, dtype, math.prod(shape), offset).reshape(shape)
+        array = np.frombuffer(self.memory, dtype, math.prod(shape), offset).reshape(shape)
+        return array.copy() if self.copies else array
 
 
 class Address(NamedTuple):
@@ -61,7 +76,7 @@ class Envelope:
     """The loop's side."""
 
     def __init__(self) -> None:
-        self._descriptor = os.memfd_create("reelpack")
+        self._descriptor = _new_file()
         weakref.finalize(self, os.close, self._descriptor)
         self.address = Address(f"/proc/{os.getpid()}/fd/{self._descriptor}", os.fstat(self._descriptor))
         self._memory: weakref.ref[mmap.mmap] | None = None
@@ -77,7 +92,9 @@ class Envelope:
         unpickler, self._forks = _Unpickler(io.BytesIO(message)), _forks
         if size := os.fstat(self._descriptor).st_size:
             unpickler.memory = mmap.mmap(self._descriptor, size)
+            unpickler.copies = len(_MAPPED) >= _MOST_MAPPED
             self._memory = weakref.ref(unpickler.memory)
+            _MAPPED.add(unpickler.memory)
         return unpickler.load()
 
 
