@@ -46,9 +46,12 @@ def test_bad_sources_are_refused(tmp_path):
             keys(tmp_path, [], [source])
 
 
-def test_a_key_column_without_a_table_is_refused(tmp_path):
-    with pytest.raises(reelpack.InputError, match="belongs to no table"):
-        reelpack.pack(write_video(tmp_path / "a.mp4", numbered(2)), output=tmp_path / "d", meta_key="file")
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"meta_key": "file"}, "belongs to no table"), ({"meta": {"a.mp4": {}}}, "update_meta")]
+)
+def test_meta_options_without_a_table_are_refused(tmp_path, options, cause):
+    with pytest.raises(reelpack.InputError, match=cause):
+        reelpack.pack(write_video(tmp_path / "a.mp4", numbered(2)), output=tmp_path / "d", **options)
 
 
 def test_order_frames_and_meta_with_any_workers(tmp_path):

@@ -77,6 +77,8 @@ def pack(
     locations = [locate(source) for source in ([sources] if is_path(sources) else sources)]  # type: ignore[union-attr,arg-type]
     if meta is None and meta_key is not None:
         raise InputError(f"the key column {meta_key!r} belongs to no table; give one with --meta (in Python, meta=)")
+    if meta is not None and not is_path(meta):
+        raise InputError(f"meta must be the path of a table, not {meta!r:.60}; or pack, then use edit's update_meta")
     table = None if meta is None else locate(meta)
     found = find_samples(locations, format, video, image_fps, None if root is None else locate(root), table)
     report, jobs, joined = PackReport(warnings=list(found.warnings)), found.jobs, Joined()
