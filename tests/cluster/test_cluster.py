@@ -46,6 +46,8 @@ def cluster(tmp_path_factory, moto_endpoint):
     """Dask's own retries are off, so that each death reaches reelpack, unless a test turns them on."""
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        # Or 15 seconds after one test's death, the cluster closes a worker that is restarting in a later test.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
