@@ -163,6 +163,12 @@ def test_every_kind_of_field_comes_back_from_tfds(mixed, tmp_path):
     assert_packs_again(mixed, tmp_path)
 
 
+def test_a_field_that_no_sample_has_comes_back_from_tfds(tmp_path):
+    with reelpack.create(tmp_path / "d", {"rgb": reelpack.Video(), "depth": reelpack.Depth()}) as out:
+        out.add("a", {"rgb": numbered(2)})
+    assert_packs_again(tmp_path / "d", tmp_path)
+
+
 def test_odd_names_and_missing_parts_come_back_from_tfds(tmp_path):
     fields = {"a/b": reelpack.Video(), "a_b": reelpack.Array(dtype="uint32", shape=[None]), "mask": reelpack.Mask()}
     fields |= {"boxes": reelpack.Boxes(tolerance=0.5), "k": reelpack.Intrinsics()}

@@ -47,7 +47,8 @@ class Restorer:
             self._features = {tuple(path): by_name[name] for name, path in origins["features"].items()}
             for name, form in self._forms.items():
                 check_choice(f"the form of meta {name!r}", form, _FORMS)
-            if untimed := [name for name in self.fields if ("times", name) not in self._features]:
+            held = {path[0] for path in self._features}  # A field that no sample has is in no feature.
+            if untimed := [name for name in self.fields if name in held and ("times", name) not in self._features]:
                 raise ValueError(f"it names no times for {listing(untimed)}")
 
     def _value(self, name: str, found: dict[tuple[str, ...], Any]) -> Any:
