@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,8 @@ class InstantWorkers(Executor):
         self._rows, self._types = model.segments[0].read(None, model.manifest.meta), model.manifest.meta
         self.cpu_seconds = 0.0
 
-    def submit(self, _work: Callable, jobs: Sequence[Job]) -> Future:
+    def submit(self, _attempt: Callable, task: partial, _unique: str) -> Future:
+        jobs: Sequence[Job] = task.args[-1]
         began, keys, future = time.process_time(), [job.key for job in jobs], Future()
         table = self._rows.slice(0, len(keys))
         for name, values in (("key", keys), ("_hash", list(map(key_hash, keys)))):
