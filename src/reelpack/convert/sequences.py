@@ -28,7 +28,7 @@ def sequence_job(
         elif item is not None and (stat := item.stat()):
             locations.append(item)
             stats.append(stat)
-    size, modified = sum(stat.size for stat in stats), max((stat.modified for stat in stats), default=0.0)
+    size, modified, _ = Stat.total(stats)
     known = {name: value for name, value in meta.items() if value is not None}
     return Job(
         sequence.name, load, sequence, Stat(size + len(carried), modified, True), known, tuple(locations), carried

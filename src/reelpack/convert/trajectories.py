@@ -71,9 +71,8 @@ def _of_crops(source: Location, fps: float | None, warnings: list[str]) -> list[
             warnings.append(str(error))
             continue
         for track, files in tracks.items():
-            stat = Stat(sum(own.size for own in files.values()), max(own.modified for own in files.values()), True)
             load = partial(_draft, partial(video.crops, files), video.key, track, fps)
-            jobs.append(Job(f"{video.key}_traj{track}", load, video.folder, stat))
+            jobs.append(Job(f"{video.key}_traj{track}", load, video.folder, Stat.total(files.values())))
     return jobs
 
 

@@ -18,6 +18,7 @@ from reelpack.codecs.filters import Colour, Orientation
 from reelpack.codecs.frames import Frames, is_video_file, open_frames, upright_grid
 from reelpack.codecs.packets import PacketTable
 from reelpack.codecs.render import Renderer
+from reelpack.codecs.slots import slots_by_frame
 from reelpack.codecs.warp import cut_region
 from reelpack.errors import DamagedError, InputError, naming
 from reelpack.fields.base import Encoded, Field, Setting
@@ -71,17 +72,17 @@ class VideoSeries(Series):
         return block.reshape(-1, 3)
 
     def _read_images(self, frames: np.ndarray, window: Window, out: np.ndarray) -> None:
-        numbers = np.unique(frames).tolist()
+        slots = slots_by_frame(frames)
         whole_frame = window == Window.covering(self._grid)
         with Renderer(self._grid[:2], Orientation(), window) as render:
-            for number, data in zip(numbers, self._stored.chunks(numbers), strict=True):
+            for number, data in zip(slots, self._stored.chunks(list(slots)), strict=True):
                 pixels = images.decode_rgb(data)
                 if pixels.shape[:2] != self._grid[:2]:
                     raise DamagedError(f"frame {number} does not have the size that the head says")
                 if not whole_frame:
                     frame = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
                     pixels = render(frame, Colour.of(frame))
-                out[frames == number] = pixels
+                out[slots[number]] = pixels
 
 
 def _suffix(value: Any, fallback: str) -> str:

@@ -25,12 +25,6 @@ def _suffix(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
 
 
-def _total(stats: Iterable[Stat]) -> Stat:
-    """A folder's stat from those of its files."""
-    stats = list(stats)
-    return Stat(sum(stat.size for stat in stats), max((stat.modified for stat in stats), default=0.0), True)
-
-
 def _matches(parts: list[str], pattern: list[str]) -> bool:
     """Whether a path, or a folder above it, matches. `**` stands for any number of folders."""
     if not pattern or not parts:
@@ -76,13 +70,13 @@ def _in_folder(base: Location, files: Files, passed_over: list[str]) -> list[tup
         if folder in holders:
             passed_over += [str(base / name) for name, _ in own]
         else:
-            videos.append((folder, _total(stat for _, stat in own)))
+            videos.append((folder, Stat.total(stat for _, stat in own)))
     return sorted(videos, key=lambda video: [natural_key(part) for part in video[0].split("/")])
 
 
 def _check_whole(pattern: Location, folder: Location, matched: Stat) -> None:
     images = (stat for name, stat in folder.children().items() if _suffix(name) in IMAGE_SUFFIXES and name[0] != ".")
-    if _total(images).size != matched.size:
+    if Stat.total(images).size != matched.size:
         raise InputError(
             f"{pattern} matches only some images of {folder}, and a folder is packed whole; "
             "move them to a folder of their own"

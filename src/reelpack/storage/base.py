@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO, ClassVar, NamedTuple, Self
@@ -14,6 +14,12 @@ class Stat(NamedTuple):
     size: int
     modified: float  # Unix seconds
     is_folder: bool = False
+
+    @classmethod
+    def total(cls, stats: Iterable["Stat"]) -> "Stat":
+        """A folder's stat from those of its files."""
+        stats = list(stats)
+        return cls(sum(stat.size for stat in stats), max((stat.modified for stat in stats), default=0.0), True)
 
 
 def version_of(data: bytes) -> str:

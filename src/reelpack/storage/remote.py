@@ -1,4 +1,4 @@
-"""What S3 and HTTP share: connections, waiting for a server, and files made of ranged requests."""
+"""What S3 and HTTP share: connections, and files made of ranged requests."""
 
 import io
 import os

@@ -20,7 +20,7 @@ from reelpack.errors import InputError
 from reelpack.view import plots
 from reelpack.view.catalogue import as_text
 
-# One group of the fast profile, so that a run decodes nothing twice.
+# About half a second of video.
 LONGEST_RUN = 17
 _PLAYING_HEIGHT = 720
 _THUMBNAIL = 240, 426
